@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from mamba_vmr.storage.workspace import Workspace
 from mamba_vmr.tasks.evaluation.metrics import Ranking, moment_values
-from mamba_vmr.tasks.pipeline import Pipeline
+from mamba_vmr.tasks.pipeline.run import Pipeline
 
 from .inputs import dataset
 from .measure import report

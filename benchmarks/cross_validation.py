@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 from mamba_vmr.storage.workspace import Workspace
-from mamba_vmr.tasks.config import override
-from mamba_vmr.tasks.pipeline import Pipeline
+from mamba_vmr.tasks.engine.config import override
+from mamba_vmr.tasks.pipeline.run import Pipeline
 
 from .inputs import dataset
 from .measure import real_data, report

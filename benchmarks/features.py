@@ -14,7 +14,7 @@ from .measure import COMMAND, process, real_data, report, seconds
 
 
 def main(work: Path) -> None:
-    from mamba_vmr.tasks.encoders.load import clip_encoder
+    from mamba_vmr.tasks.engine.encoders import clip_encoder
     from mamba_vmr.tasks.video.embed import embed_video
 
     from .inputs import dataset, film
@@ -53,8 +53,8 @@ def main(work: Path) -> None:
 
 def training_input(work: Path) -> None:
     from mamba_vmr.storage.workspace import Workspace
-    from mamba_vmr.tasks import graph
-    from mamba_vmr.tasks.pipeline import Pipeline
+    from mamba_vmr.tasks.pipeline import graph
+    from mamba_vmr.tasks.pipeline.run import Pipeline
     from mamba_vmr.tasks.training.loop import Job, Trainer
 
     from .inputs import dataset

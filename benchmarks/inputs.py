@@ -3,8 +3,8 @@
 import subprocess
 from pathlib import Path
 
-from mamba_vmr.tasks.config import override
-from mamba_vmr.tasks.settings import Settings
+from mamba_vmr.tasks.engine.config import override
+from mamba_vmr.tasks.engine.settings import Settings
 
 from .measure import real_data
 

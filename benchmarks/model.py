@@ -3,9 +3,9 @@
 from pathlib import Path
 
 import torch
-from mamba_vmr.model.backbones import Backbone
-from mamba_vmr.model.config import Inputs, NetworkConfig
-from mamba_vmr.model.moments import MomentModel
+from mamba_vmr.model.network.backbones import Backbone
+from mamba_vmr.model.network.config import Inputs, NetworkConfig
+from mamba_vmr.model.network.moments import MomentModel
 from mamba_vmr.tasks.study.memory import measure, random_batch
 from torch import nn
 

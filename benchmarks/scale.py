@@ -13,11 +13,12 @@ from unittest import mock
 import numpy as np
 from mamba_vmr.storage import views
 from mamba_vmr.storage.workspace import Workspace
-from mamba_vmr.tasks import graph, runner
-from mamba_vmr.tasks.config import load_settings
-from mamba_vmr.tasks.pipeline import Pipeline
+from mamba_vmr.tasks.engine import runner
+from mamba_vmr.tasks.engine.config import load_settings
+from mamba_vmr.tasks.engine.stage import Demand, Ledger, Row, Stage
+from mamba_vmr.tasks.pipeline import graph
+from mamba_vmr.tasks.pipeline.run import Pipeline
 from mamba_vmr.tasks.priors.render import Render, clip_file
-from mamba_vmr.tasks.stage import Demand, Ledger, Row, Stage
 
 from .measure import COMMAND, process, real_data, report, seconds
 

@@ -19,7 +19,7 @@ from .measure import COMMAND, process, real_data, report, seconds
 QUERY = "a man opens the door, then sits down"
 INDEX = "import sys; from mamba_vmr.search import Library; Library(sys.argv[1]).add(sys.argv[2])"
 LOAD_MODELS = """
-from mamba_vmr.tasks.encoders.clip import Clip
+from mamba_vmr.model.encoders.clip import Clip
 from mamba_vmr.tasks.language.verbs import parse
 import pathlib, sys
 Clip(pathlib.Path(sys.argv[1])).embed_texts(["a"])
@@ -28,7 +28,7 @@ parse("he hands it over")
 
 
 def main(work: Path) -> None:
-    from mamba_vmr.tasks.encoders.load import clip_folder
+    from mamba_vmr.tasks.engine.encoders import clip_folder
 
     rows = [json.loads(line) for line in (real_data() / "reels/val.jsonl").read_text().splitlines()]
     videos = sorted({real_data() / f"reels/videos/{row['vid']}.mp4" for row in rows})
@@ -75,7 +75,7 @@ def warm_query(work: Path, hours: int) -> None:
         library = Library(Path(name, ".workspace"), overrides={"run.shard_rows": 20})
         with (
             mock.patch.object(EmbedVideos, "compute", stand_in),
-            mock.patch("mamba_vmr.search.spoken.ReadTrack.read", return_value={"lines": 0}),
+            mock.patch("mamba_vmr.tasks.tracks.spoken.ReadTrack.read", return_value={"lines": 0}),
         ):
             library.add(name)
         opening = seconds(lambda: library.add(name), 1, False)

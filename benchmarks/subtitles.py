@@ -11,10 +11,10 @@ from pathlib import Path
 
 import numpy as np
 from mamba_vmr.storage.workspace import Workspace
+from mamba_vmr.tasks.engine.stage import Row
 from mamba_vmr.tasks.language.connection import connect
 from mamba_vmr.tasks.language.events import split_events
 from mamba_vmr.tasks.language.score_subtitles import ScoreSubtitles, best_lines
-from mamba_vmr.tasks.stage import Row
 
 from .inputs import dataset
 from .measure import real_data, report, seconds

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from ..tasks.errors import UserError
+from ..base.errors import UserError
 from .options import Config, Json, Limit, Only, Place, Set, Until, names, open_config, open_workspace
 from .output import plain, print_json, print_table, say, show
 
 if TYPE_CHECKING:
-    from ..tasks.pipeline import Pipeline, Summary
+    from ..tasks.pipeline.run import Pipeline, Summary
 
 METRICS = ["split", "task", "queries", *(f"R{rank}@{iou}" for iou in (0.5, 0.7) for rank in (1, 5, 10, 100)), "mIoU"]
 
@@ -24,8 +24,8 @@ def demo(
     """Make a small sample data set and take it through every stage, on a CPU."""
     from ..tasks.datasets.sample import write_sample
     from ..tasks.evaluation.results import answers
-    from ..tasks.manifest import query_row
-    from ..tasks.pipeline import Pipeline
+    from ..tasks.pipeline.manifest import query_row
+    from ..tasks.pipeline.run import Pipeline
 
     say(f"writing sample videos to {folder}")
     pipeline = Pipeline(*open_config(str(write_sample(folder)), set, workspace or str(folder / "workspace")))
@@ -52,8 +52,8 @@ def plan(
     json: Json = False,
 ) -> None:
     """Show each stage's cached rows, rows to compute and estimated time. Computes nothing."""
-    from ..tasks.graph import choose
-    from ..tasks.pipeline import Pipeline, duration
+    from ..tasks.pipeline.graph import choose
+    from ..tasks.pipeline.run import Pipeline, duration
 
     pipeline = Pipeline(*open_config(config, set, workspace), choose(until, only), limit=limit)
     for note in pipeline.build.notes:
@@ -77,8 +77,8 @@ def run(
     json: Json = False,
 ) -> None:
     """Build priors and features, train and evaluate. Only what is missing is computed."""
-    from ..tasks.graph import choose
-    from ..tasks.pipeline import Pipeline
+    from ..tasks.pipeline.graph import choose
+    from ..tasks.pipeline.run import Pipeline
 
     stages = choose(until, only)
     _conclude(
@@ -95,7 +95,7 @@ def predict(
     set: Set = None,
 ) -> None:
     """Write predictions for every query of a split, in an official format."""
-    from ..tasks.evaluation.predict import prediction_pipeline, write_predictions
+    from ..tasks.pipeline.predict import prediction_pipeline, write_predictions
 
     pipeline = prediction_pipeline(*open_config(config, set, workspace), split, out)
     summary = _run(pipeline)
@@ -114,7 +114,7 @@ def calibrate(
     json: Json = False,
 ) -> None:
     """Measure each render profile's speed, and how well its CLIP vectors agree with `exact`."""
-    from ..tasks.priors import calibrate
+    from ..tasks.pipeline import calibrate
     from .progress import Terminal
 
     with Terminal() as terminal:

@@ -9,7 +9,7 @@ import sys
 
 import typer
 
-from ..tasks.errors import UserError
+from ..base.errors import UserError
 from . import builds, search, study, workspace
 from .output import say
 

@@ -6,7 +6,7 @@ import typer
 
 if TYPE_CHECKING:
     from ..storage.workspace import Workspace
-    from ..tasks.settings import Settings
+    from ..tasks.engine.settings import Settings
 
 Config = Annotated[str, typer.Argument(help="A TOML file, or a shipped config: tvr, tvr-paper or activitynet.")]
 Place = Annotated[
@@ -29,7 +29,7 @@ def open_workspace(place: str | None, must_exist: bool = False) -> "Workspace":
 
 
 def open_config(config: str, overrides: list[str] | None, place: str | None) -> tuple["Settings", "Workspace"]:
-    from ..tasks.config import load_settings
+    from ..tasks.engine.config import load_settings
 
     return load_settings(config, overrides or ()), open_workspace(place)
 

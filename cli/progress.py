@@ -6,7 +6,7 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
 
-from ..tasks.runner import Observer
+from ..tasks.engine.runner import Observer
 from .output import say
 
 LINE_EVERY_S = 30

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ..tasks.errors import UserError
+from ..base.errors import UserError
 from .options import Json, Place, Set
 from .output import plain, print_json, say
 

@@ -56,7 +56,7 @@ def ablate(
     """Run the paper's ablations. Variants share every row that they can."""
     from ..flows.server import prefect_api
     from ..tasks.evaluation.scores import NO_INTERVALS
-    from ..tasks.pipeline import duration
+    from ..tasks.pipeline.run import duration
     from ..tasks.study.ablation import Ablation
     from .progress import Terminal
 

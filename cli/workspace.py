@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from ..tasks.errors import UserError
+from ..base.errors import UserError
 from .options import Json, Place, Set, open_workspace
 from .output import say, show
 
@@ -14,7 +14,7 @@ def sql(statement: str, workspace: Place = None, json: Json = False) -> None:
     import duckdb
 
     from ..storage import views
-    from ..tasks import graph
+    from ..tasks.pipeline import graph
 
     store = open_workspace(workspace, must_exist=True)
     if not store.exists("views.sql"):
@@ -54,7 +54,7 @@ def export_priors(
     json: Json = False,
 ) -> None:
     """Copy the priors of the latest complete build, for another workspace to import."""
-    from ..tasks.priors import exchange
+    from ..tasks.pipeline import exchange
 
     copied = exchange.export_priors(
         open_workspace(workspace, must_exist=True), source, open_workspace(target), set or ()
@@ -64,7 +64,7 @@ def export_priors(
 
 def import_priors(source: str, workspace: Place = None, json: Json = False) -> None:
     """Add exported priors to the workspace."""
-    from ..tasks.priors import exchange
+    from ..tasks.pipeline import exchange
 
     copied = exchange.import_priors(open_workspace(workspace), open_workspace(source))
     show([{"stage": stage, "rows": rows} for stage, rows in copied.items()], json)

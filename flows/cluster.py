@@ -12,9 +12,9 @@ import dask.config
 import distributed
 from prefect_dask import DaskTaskRunner
 
-from ..tasks import residents
-from ..tasks.errors import UserError
-from ..tasks.shards import OnRow, Outcome, Shard
+from ..base.errors import UserError
+from ..tasks.engine import residents
+from ..tasks.engine.shards import OnRow, Outcome, Shard
 from .executors import LocalTasks, task_for
 
 

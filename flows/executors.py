@@ -8,11 +8,11 @@ from typing import Any
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
-from ..tasks import residents
-from ..tasks.errors import UserError
-from ..tasks.runner import Observer
-from ..tasks.settings import Settings
-from ..tasks.shards import Executor, OnRow, Outcome, Shard
+from ..base.errors import UserError
+from ..tasks.engine import residents
+from ..tasks.engine.runner import Observer
+from ..tasks.engine.settings import Settings
+from ..tasks.engine.shards import Executor, OnRow, Outcome, Shard
 
 
 def _may_pass(_task: Any, _run: Any, state: Any) -> bool:

@@ -2,12 +2,12 @@
 
 from prefect import flow
 
+from ..base.errors import UserError
 from ..storage import leases, manifests
 from ..storage.workspace import Workspace
-from ..tasks.config import load_settings, override
-from ..tasks.errors import UserError
-from ..tasks.pipeline import Pipeline
-from ..tasks.settings import Settings
+from ..tasks.engine.config import load_settings, override
+from ..tasks.engine.settings import Settings
+from ..tasks.pipeline.run import Pipeline
 from .runs import Overrides, RunObserver, execute, succeeded
 
 PURPOSE = "nightly"

@@ -12,11 +12,11 @@ from prefect import flow, get_run_logger
 from prefect.artifacts import create_progress_artifact, create_table_artifact, update_progress_artifact
 from prefect.context import FlowRunContext
 
+from ..base.errors import UserError
 from ..storage.workspace import Workspace
-from ..tasks.config import load_settings
-from ..tasks.errors import UserError
-from ..tasks.pipeline import Pipeline, Summary
-from ..tasks.runner import Observer
+from ..tasks.engine.config import load_settings
+from ..tasks.engine.runner import Observer
+from ..tasks.pipeline.run import Pipeline, Summary
 from .executors import executor_for
 
 Overrides = dict[str, Any] | list[str] | None

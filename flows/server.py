@@ -12,9 +12,9 @@ from pathlib import Path
 import platformdirs
 from filelock import FileLock
 
+from ..base.errors import UserError
 from ..storage.workspace import Workspace
-from ..tasks.children import NO_TELEMETRY, Child, bypass_proxy, free_port
-from ..tasks.errors import UserError
+from ..tasks.engine.children import NO_TELEMETRY, Child, bypass_proxy, free_port
 
 POOL = "mamba-vmr"
 PREFECT = [sys.executable, "-P", "-m", "prefect", "--no-prompt"]

@@ -4,8 +4,8 @@ from prefect import flow
 from prefect.artifacts import create_table_artifact
 
 from ..storage.workspace import Workspace
-from ..tasks.config import load_settings
-from ..tasks.runner import Observer
+from ..tasks.engine.config import load_settings
+from ..tasks.engine.runner import Observer
 from ..tasks.study.ablation import Ablation
 from ..tasks.study.tables import ablation_rows, load_study
 from .runs import Overrides, RunObserver, execute, in_flow_run

@@ -1,1 +1,1 @@
-"""The network, its scan, losses and span decoding, in PyTorch alone."""
+"""Encoders, the network and retrieval."""

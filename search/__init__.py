@@ -1,6 +1,6 @@
 """Search over a user's own videos."""
 
-from ..tasks.errors import UserError
+from ..base.errors import UserError
 from .library import Library
 from .results import Hit, Skipped, TimedText
 

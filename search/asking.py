@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from ..base.errors import RowError, UserError
 from ..storage.workspace import Workspace
-from ..tasks.encoders.embed_text import embed_texts, query_texts
-from ..tasks.encoders.load import clip_encoder
-from ..tasks.errors import RowError, UserError
+from ..tasks.engine.encoders import clip_encoder
+from ..tasks.engine.runner import Observer
+from ..tasks.engine.settings import Settings
+from ..tasks.engine.stage import Row
 from ..tasks.language.backend import LanguageStage
 from ..tasks.language.decompose import Decompose
 from ..tasks.language.events import Event
 from ..tasks.language.fuse import Fuse
 from ..tasks.priors.embed_priors import EmbedPriors, clip_prior, storyboards
 from ..tasks.priors.render import Render
-from ..tasks.runner import Observer
-from ..tasks.settings import Settings
-from ..tasks.stage import Row
+from ..tasks.text.embed_text import embed_texts, query_texts
 from ..tasks.training.examples import QueryArrays
 from .indexing import ensure
 
@@ -69,7 +69,7 @@ def _rendered(query: str, events: list[Event], settings: Settings, workspace: Wo
 
 
 def _example(path: Path, settings: Settings) -> np.ndarray:
-    from ..tasks.video.pictures import read_picture
+    from ..media.pictures import read_picture
 
     clip = clip_encoder(settings)
     with contextlib.suppress(RowError):

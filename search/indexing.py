@@ -7,21 +7,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+from ..media.subtitle_files import NO_SUBTITLES, subtitles_beside
 from ..storage import leases
 from ..storage.keys import digest
 from ..storage.workspace import Workspace
-from ..tasks import runner
-from ..tasks.datasets.read_subtitles import ReadSubtitles
-from ..tasks.datasets.subtitle_files import NO_SUBTITLES, subtitles_beside
-from ..tasks.encoders.embed_text import EmbedText
-from ..tasks.runner import Observer
-from ..tasks.settings import Settings
-from ..tasks.shards import Executor
-from ..tasks.stage import Demand, Failure, Ledger, Stage, printable
+from ..tasks.engine import runner
+from ..tasks.engine.runner import Observer
+from ..tasks.engine.settings import Settings
+from ..tasks.engine.shards import Executor
+from ..tasks.engine.stage import Demand, Failure, Ledger, Stage, printable
+from ..tasks.text.embed_text import EmbedText
+from ..tasks.tracks.read_subtitles import ReadSubtitles
+from ..tasks.tracks.spoken import ReadTrack, Transcribe
 from ..tasks.training.keys import VideoKeys
 from ..tasks.video.embed_videos import EmbedVideos
 from .results import Skipped
-from .spoken import ReadTrack, Transcribe
 
 K = TypeVar("K", bound=Hashable)
 

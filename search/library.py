@@ -9,22 +9,22 @@ from typing import TYPE_CHECKING
 
 import platformdirs
 
+from ..base.errors import RowError, UserError
+from ..media.files import VIDEO_SUFFIXES, walk
+from ..media.subtitle_files import language_code
 from ..storage.files import write_atomically
 from ..storage.workspace import Workspace
-from ..tasks import residents
-from ..tasks.config import Overrides, override
-from ..tasks.datasets.files import VIDEO_SUFFIXES, walk
-from ..tasks.datasets.subtitle_files import language_code
-from ..tasks.errors import RowError, UserError
-from ..tasks.runner import Observer
-from ..tasks.settings import DatasetSettings, ModelSettings, Settings
+from ..tasks.engine import residents
+from ..tasks.engine.config import Overrides, override
+from ..tasks.engine.runner import Observer
+from ..tasks.engine.settings import DatasetSettings, ModelSettings, Settings
 from ..tasks.training.train import Train, encoders
 from .indexing import index
 from .question import check_question
 from .results import Hit, Skipped
 
 if TYPE_CHECKING:
-    from ..model.moments import MomentModel
+    from ..model.network.moments import MomentModel
     from .shelf import Shelf
 
 
@@ -109,7 +109,7 @@ class Library:
 
     def export(self, hits: Sequence[Hit], folder: str | Path) -> list[Path]:
         """Cut each hit into an MP4 in `folder`. No existing file is replaced."""
-        from .cutting import cut
+        from ..media.clips import cut
 
         files = []
         for rank, hit in enumerate(hits, 1):

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from ..base.errors import UserError
 from ..tasks.datasets.records import checked_text
-from ..tasks.errors import UserError
 
 
 def check_question(query: str, like: Path | None) -> str:

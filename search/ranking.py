@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from ..model.alignment import NEUTRAL_SHARE
-from ..model.moments import MomentModel
+from ..model.network.alignment import NEUTRAL_SHARE
+from ..model.network.moments import MomentModel
 from ..tasks.language.builtin import EVEN_ODDS
 from ..tasks.training.examples import query_batch, video_batch
 from .asking import Question

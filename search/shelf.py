@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from ..base.clock import Clock
+from ..media.subtitles import Line
 from ..storage.tables import open_table
 from ..storage.vectors import Vectors
 from ..storage.workspace import Workspace
-from ..tasks.datasets.subtitles import Line
 from ..tasks.training.examples import VideoArrays
 from ..tasks.training.keys import VideoKeys
-from ..tasks.video.clock import Clock
 
 CELL = 64
 """Clips. The model looks at a promising cell and half a cell on either side."""

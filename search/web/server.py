@@ -18,9 +18,9 @@ from starlette.requests import Request
 from starlette.responses import FileResponse, JSONResponse, Response
 from starlette.routing import Route
 
-from ...tasks.errors import RowError, UserError
-from ...tasks.stage import printable
-from ..cutting import cut, plays_in_browsers, thumbnail
+from ...base.errors import RowError, UserError
+from ...media.clips import cut, plays_in_browsers, thumbnail
+from ...tasks.engine.stage import printable
 from ..library import Library
 
 HITS = 12

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from .. import limits
-from ..errors import UserError
+from ...base import limits
+from ...base.errors import UserError
+from ...base.text import json_records, read_text
 from .records import Query, make_query
 from .spreadsheet import read_spreadsheet
-from .text import json_records, read_text
 
 CHARADES = re.compile(r"\s*(\S.*?)\s+(-?[\d.]+)\s+(-?[\d.]+)\s*##(.*)")
 

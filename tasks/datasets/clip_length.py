@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..build import Item
-from ..errors import UserError
+from ...base.errors import UserError
+from ..engine.build import Item
 from .features import FeatureSource
 
 SAMPLES = (20, 300)

@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import limits
-from ..errors import UserError
-from .files import FEATURE_SUFFIXES, walk
+from ...base import limits
+from ...base.errors import UserError
+from ...media.files import walk
+from .names import FEATURE_SUFFIXES
 
 HDF5 = {".h5", ".hdf5"}
 Opened = tuple[tuple[int, ...], Callable[[], np.ndarray]]

@@ -2,19 +2,20 @@
 
 from pathlib import Path
 
+from ...base import limits
+from ...base.errors import UserError
+from ...base.text import json_records, read_text
+from ...media.files import VIDEO_SUFFIXES, walk
+from ...media.subtitle_files import SUBTITLE_SUFFIXES, SubtitleFiles, language_code, subtitles_beside
+from ...media.subtitles import read_tvqa
 from ...storage.workspace import Workspace
-from .. import limits
-from ..build import Build, Item, Scope, Video
-from ..errors import UserError
-from ..settings import DatasetSettings, Settings
+from ..engine.build import Build, Item, Scope, Video
+from ..engine.settings import DatasetSettings, Settings
 from .annotations import read_annotations
 from .clip_length import check_clip_length
 from .features import FeatureSource, find_features
-from .files import VIDEO_SUFFIXES, NameIndex, walk
+from .names import NameIndex
 from .notes import note_annotations
-from .subtitle_files import SUBTITLE_SUFFIXES, SubtitleFiles, language_code, subtitles_beside
-from .subtitles import read_tvqa
-from .text import json_records, read_text
 
 SPLITS = ("train", "val", "test")
 CORPUS_SPLITS = {"test": "test_public"}

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from ...storage.tables import open_table
-from ..build import Build
-from ..stage import PENDING
+from ..engine.build import Build
+from ..engine.stage import PENDING
 
 
 def note_annotations(build: Build) -> None:

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from .. import limits
-from ..errors import UserError
+from ...base import limits
+from ...base.errors import UserError
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
+from ...media.write import to_mp4
 from ...storage.files import write_atomically
-from ..video.write import to_mp4
 
 RATE, SIZE = 8, (384, 216)
 SKY, GRASS, NIGHT = "#9bd4f5", "#5cb85c", "#101a3c"

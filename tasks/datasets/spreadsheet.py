@@ -7,7 +7,7 @@ import itertools
 import re
 from pathlib import Path
 
-from ..errors import UserError
+from ...base.errors import UserError
 from .records import Query, make_query
 
 HEADERS = {

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import pyarrow as pa
 
 from ...storage.keys import digest
-from .. import residents
-from ..build import Build
-from ..encoders.load import clip_width
-from ..stage import BLOCKED, PENDING, Demand, Result, Row, Stage
+from ..engine import residents
+from ..engine.build import Build
+from ..engine.encoders import clip_width
+from ..engine.stage import BLOCKED, PENDING, Demand, Result, Row, Stage
 from ..training.keys import QueryKeys, VideoKeys
 from ..training.train import model_folder
 
 if TYPE_CHECKING:
-    from ...model.moments import MomentModel
+    from ...model.network.moments import MomentModel
 
 FIELDS = {"video": pa.string(), "start_s": pa.float64(), "end_s": pa.float64(), "score": pa.float64()}
 
@@ -86,8 +86,8 @@ class Evaluate(Stage):
 
     def model(self, key: str | None) -> "MomentModel":
         """The checkpoint `key`, or the model without weights."""
-        from ...model.config import Inputs
-        from ...model.moments import MomentModel
+        from ...model.network.config import Inputs
+        from ...model.network.moments import MomentModel
         from ..training.checkpoints import load_checkpoint
 
         if key:

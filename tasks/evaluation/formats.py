@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import orjson
 
-from .. import limits
+from ...base import limits
+from ...base.errors import UserError
+from ...base.text import json_records, read_text
 from ..datasets.records import Query
-from ..datasets.text import json_records, read_text
-from ..errors import UserError
 from .metrics import Ranking
 from .pairing import pair
 

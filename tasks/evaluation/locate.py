@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from ...model.moments import MomentModel
+from ...model.network.moments import MomentModel
 from ..training.examples import QueryArrays, VideoArrays, by_length, query_batch, video_batch
 
 RANKS = 100

@@ -5,9 +5,9 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..datasets.files import NameIndex
+from ...base.errors import UserError
+from ..datasets.names import NameIndex
 from ..datasets.records import Query
-from ..errors import UserError
 
 
 def pair(entries: Sequence[Mapping[str, Any]], id_name: str, origin: str, queries: Sequence[Query]) -> list[Any]:

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+from ...base.errors import UserError
 from ..datasets.annotations import read_annotations
-from ..errors import UserError
 from ..language.verbs import count_verbs
 from .formats import read_predictions
 from .scores import Scores, precision_by_length

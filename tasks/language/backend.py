@@ -7,10 +7,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from ...storage.workspace import Workspace
-from ..build import Build
-from ..residents import LIGHT
-from ..settings import Settings
-from ..stage import Result, Row, Stage
+from ..engine.build import Build
+from ..engine.residents import LIGHT
+from ..engine.settings import Settings
+from ..engine.stage import Result, Row, Stage
 from .builtin import Builtin
 from .events import Event
 from .prompts import load_prompts

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..encoders.load import sentence_encoder
-from ..settings import Settings
-from ..stage import each
+from ..engine.encoders import sentence_encoder
+from ..engine.settings import Settings
+from ..engine.stage import each
 from .events import split_events
 from .prompts import fill
 

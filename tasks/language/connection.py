@@ -8,13 +8,13 @@ from typing import Any
 
 import openai
 
+from ...base.errors import RowError, UserError
+from ...model.encoders.hub import model_folder
 from ...storage.files import unique_name
 from ...storage.workspace import Workspace
-from .. import residents
-from ..children import Child, bypass_proxy, free_port
-from ..encoders.hub import model_folder
-from ..errors import RowError, UserError
-from ..settings import LanguageSettings, Settings
+from ..engine import residents
+from ..engine.children import Child, bypass_proxy, free_port
+from ..engine.settings import LanguageSettings, Settings
 from .backend import server_family
 
 ALTERNATIVE = "or set language.url to a running server, or language.backend=builtin"

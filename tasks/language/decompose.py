@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 
 import pyarrow as pa
 
-from ..build import Build
-from ..stage import Demand, Result, Row
+from ..engine.build import Build
+from ..engine.stage import Demand, Result, Row
 from .backend import LanguageStage
 from .events import Event
 from .verbs import count_verbs

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import pyarrow as pa
 
+from ...model.encoders.hub import model_folder
 from ...storage.tables import open_table
-from ..build import Build
-from ..encoders.hub import model_folder
-from ..stage import Demand, Result, Row
+from ..engine.build import Build
+from ..engine.stage import Demand, Result, Row
 from .backend import LanguageStage
 from .builtin import as_sentence
 from .prompts import fill

@@ -5,8 +5,8 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from ..datasets.text import read_text
-from ..errors import UserError
+from ...base.errors import UserError
+from ...base.text import read_text
 
 SHIPPED = Path(__file__).with_name("prompts")
 FIELDS = {

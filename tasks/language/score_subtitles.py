@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from ...storage.arrow import NUMBERS
-from ..build import Build
-from ..encoders.load import sentence_folder
-from ..stage import Demand, Result, Row
+from ..engine.build import Build
+from ..engine.encoders import sentence_folder
+from ..engine.stage import Demand, Result, Row
 from .backend import LanguageStage
 
 

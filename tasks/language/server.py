@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from ...base.errors import RowError, UserError
 from ...storage.workspace import Workspace
-from ..errors import RowError, UserError
-from ..settings import Settings
-from ..stage import Result, Row, attempt
+from ..engine.settings import Settings
+from ..engine.stage import Result, Row, attempt
 from .connection import connect
 from .events import MAX_EVENTS, Event
 from .prompts import fill_quoted

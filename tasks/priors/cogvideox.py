@@ -14,7 +14,7 @@ from huggingface_hub import snapshot_download
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from ..errors import UserError
+from ...base.errors import UserError
 from .profiles import Profile
 from .speedups import ReusableBlocks, use_fp8
 

@@ -8,16 +8,16 @@ from typing import IO, TYPE_CHECKING, Any, ClassVar
 import numpy as np
 import pyarrow as pa
 
+from ...base.errors import RowError
 from ...storage.arrow import MATRIX
-from ..build import Build
-from ..encoders.load import clip_encoder, clip_folder
-from ..errors import RowError
+from ..engine.build import Build
+from ..engine.encoders import clip_encoder, clip_folder
+from ..engine.stage import Demand, Result, Row, Stage, each
 from ..language.events import Event
-from ..stage import Demand, Result, Row, Stage, each
 from .render import clip_file
 
 if TYPE_CHECKING:
-    from ..encoders.clip import Clip
+    from ...model.encoders.clip import Clip
 
 
 class EmbedPriors(Stage):
@@ -74,8 +74,8 @@ def storyboards(queries: Sequence[Sequence[Event]], clip: "Clip") -> list[np.nda
 
 def clip_prior(video: Path | IO[bytes], clip: "Clip", count: int) -> np.ndarray:
     """The vectors of `count` evenly spaced frames, or fewer if the clip has fewer."""
-    from ..video.containers import open_video, promised_seconds
-    from ..video.frames import sample_video
+    from ...media.containers import open_video, promised_seconds
+    from ...media.frames import sample_video
 
     with open_video(video) as container:
         duration_s = promised_seconds(container) or count

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 import pyarrow as pa
 
+from ...base.errors import RowError, UserError
+from ...model.encoders.hub import check_repository, model_folder, unavailable
 from ...storage.keys import digest
 from ...storage.tables import open_table
-from .. import residents
-from ..build import Build
-from ..encoders.hub import check_repository, model_folder, unavailable
-from ..errors import RowError, UserError
-from ..stage import Demand, Result, Row, Stage
+from ..engine import residents
+from ..engine.build import Build
+from ..engine.stage import Demand, Result, Row, Stage
 from .profiles import profiles
 from .sources import SOURCES, Renderer, adapter
 
@@ -121,7 +121,7 @@ class Render(Stage):
         return residents.resident("renderer", prior.model_dump_json(exclude={"seed"}), load)
 
     def _save(self, row: Row, seed: int, frames: np.ndarray | None) -> Result:
-        from ..video.write import to_mp4
+        from ...media.write import to_mp4
 
         if frames is None or np.ptp(frames, axis=(1, 2)).max() <= 1:
             return RowError("blank render", "the frames are blank or not finite")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
-from ..settings import PriorSettings
+from ..engine.settings import PriorSettings
 from .profiles import profiles
 
 if TYPE_CHECKING:

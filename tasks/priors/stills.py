@@ -7,7 +7,7 @@ import torch
 from diffusers import AutoPipelineForText2Image, StableVideoDiffusionPipeline
 from torch import Tensor
 
-from ..settings import PriorSettings
+from ..engine.settings import PriorSettings
 
 
 class StillImage:

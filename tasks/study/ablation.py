@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ...base.errors import UserError
 from ...storage.workspace import Workspace
-from ..config import override
-from ..errors import UserError
-from ..manifest import config_id
-from ..pipeline import Pipeline, Summary
-from ..runner import Observer
-from ..settings import Settings
+from ..engine.config import override
+from ..engine.runner import Observer
+from ..engine.settings import Settings
+from ..pipeline.manifest import config_id
+from ..pipeline.run import Pipeline, Summary
 
 FULL = "full"
 MEMORY = "memory"

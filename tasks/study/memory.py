@@ -9,12 +9,12 @@ import psutil
 import torch
 import torch.nn.functional as F
 
-from ...model.batch import Queries, Videos
-from ...model.config import Inputs
-from ...model.moments import MomentModel
+from ...model.network.batch import Queries, Videos
+from ...model.network.config import Inputs
+from ...model.network.moments import MomentModel
 from ...storage.workspace import Workspace
-from .. import residents
-from ..settings import ModelSettings, Settings
+from ..engine import residents
+from ..engine.settings import ModelSettings, Settings
 from .tables import MEMORY_FILE
 
 LENGTHS = (128, 512, 700, 1024)

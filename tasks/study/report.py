@@ -8,11 +8,11 @@ from typing import Any
 
 import jinja2
 
+from ...base.outputs import check_output
 from ...storage.workspace import Workspace
+from ..engine.settings import Settings
 from ..evaluation.score_files import score_files
 from ..evaluation.scores import NO_INTERVALS
-from ..outputs import check_output
-from ..settings import Settings
 from . import tables
 from .timelines import timelines
 

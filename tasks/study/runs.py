@@ -8,18 +8,18 @@ from typing import Any
 
 import pyarrow as pa
 
+from ...base.errors import UserError
 from ...storage import manifests
 from ...storage.damage import DamagedError, is_damaged
 from ...storage.tables import open_table
 from ...storage.workspace import Workspace
-from .. import graph
-from ..config import without_paths
-from ..errors import UserError
+from ..engine.config import without_paths
+from ..engine.settings import Settings
 from ..evaluation import results
 from ..evaluation.scores import Scores
-from ..manifest import config_id, query_row
-from ..pipeline import Pipeline
-from ..settings import Settings
+from ..pipeline import graph
+from ..pipeline.manifest import config_id, query_row
+from ..pipeline.run import Pipeline
 from .ablation import FULL, variants
 
 Table = list[dict[str, Any]]

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from ...storage.workspace import Workspace
+from ..engine.settings import Settings
 from ..evaluation import results
 from ..evaluation.scores import Scores
-from ..settings import Settings
 from .ablation import FULL, variants
 from .runs import Run, Table, find_runs
 

@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from PIL import Image
 
-from ..datasets.subtitles import Line
+from ...media.frames import sample_video
+from ...media.subtitles import Line
 from ..evaluation import results
 from ..evaluation.evaluate import Evaluate
 from ..priors.render import FRAME_RATE, clip_file
 from ..training.examples import Store, query_batch, video_batch
 from ..training.keys import QueryKeys, VideoKeys
-from ..video.frames import sample_video
 from .tables import Study
 
 SHOWN = 4

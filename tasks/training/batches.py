@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...model.batch import Queries, Videos
-from ..settings import Recipe
+from ...model.network.batch import Queries, Videos
+from ..engine.settings import Recipe
 from .examples import Store, by_length, query_batch, video_batch
 from .keys import Example
 

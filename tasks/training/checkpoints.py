@@ -10,10 +10,10 @@ import safetensors
 import safetensors.torch
 from torch import Tensor
 
-from ...model.config import Inputs, NetworkConfig
-from ...model.moments import MomentModel
+from ...base.errors import UserError
+from ...model.network.config import Inputs, NetworkConfig
+from ...model.network.moments import MomentModel
 from ...storage.workspace import FORMAT, Workspace
-from ..errors import UserError
 
 
 def save_checkpoint(

@@ -15,8 +15,8 @@ import torch
 import torch.distributed
 import torch.utils.deterministic
 
-from ..children import Child
-from ..errors import RowError
+from ...base.errors import RowError
+from ..engine.children import Child
 from .loop import Job, Trainer
 
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
-from ...model.batch import Queries, Videos
+from ...base.clock import Clock
+from ...model.network.batch import Queries, Videos
 from ...storage.tables import open_table
 from ...storage.vectors import Vectors
 from ...storage.workspace import Workspace
-from ..video.clock import Clock
 from .keys import QueryKeys, VideoKeys
 
 LINES_PER_CLIP = 8

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from ..build import Item, Scope, Video
-from ..stage import PENDING
+from ..engine.build import Item, Scope, Video
+from ..engine.stage import PENDING
 
 
 class VideoKeys(NamedTuple):

@@ -17,13 +17,13 @@ import torch.distributed
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
-from ...model.config import Inputs, NetworkConfig
-from ...model.moments import MomentModel
+from ...base.errors import RowError
+from ...model.network.config import Inputs, NetworkConfig
+from ...model.network.moments import MomentModel
 from ...storage.workspace import Workspace
-from ..errors import RowError
+from ..engine.settings import Recipe
 from ..evaluation.locate import locate
 from ..evaluation.metrics import Ranking, moment_values
-from ..settings import Recipe
 from .batches import Batches
 from .checkpoints import save_checkpoint
 from .examples import Store, by_length

@@ -6,10 +6,10 @@ from typing import Any, ClassVar
 
 import pyarrow as pa
 
-from .. import residents
-from ..build import Build
-from ..errors import UserError
-from ..stage import BLOCKED, PENDING, Demand, Result, Row, Stage, attempt
+from ...base.errors import UserError
+from ..engine import residents
+from ..engine.build import Build
+from ..engine.stage import BLOCKED, PENDING, Demand, Result, Row, Stage, attempt
 from ..video.imported import foreign_encoder
 from .keys import Example, QueryKeys, VideoKeys
 

@@ -1,1 +1,1 @@
-"""Videos to frames and clip features."""
+"""Videos to picture vectors."""

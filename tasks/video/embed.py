@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from ..encoders.clip import Clip
-from ..errors import RowError
-from ..settings import Settings
-from .containers import open_video, promised_seconds
-from .frames import Sample, sample_frames, sample_video
+from ...base.errors import RowError
+from ...media.containers import open_video, promised_seconds
+from ...media.frames import Sample, sample_frames, sample_video
+from ...model.encoders.clip import Clip
+from ..engine.settings import Settings
 
 BATCH = 32
 
@@ -25,7 +25,7 @@ def embed_video(
     if path.is_dir():
         samples = sample_frames(path, settings.dataset.frame_rate, clip_seconds, clip.image_size)
     elif settings.video.decoder == "decord":
-        from .decord_frames import sample_with_decord
+        from ...media.decord_frames import sample_with_decord
 
         samples = sample_with_decord(path, clip_seconds, clip.image_size, deadline_s)
     else:

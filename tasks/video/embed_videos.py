@@ -7,12 +7,12 @@ from typing import Any, ClassVar
 
 import pyarrow as pa
 
+from ...base.errors import UserError
 from ...storage.arrow import MATRIX
-from ..build import Build
 from ..datasets.notes import note_moments_outside
-from ..encoders.load import clip_encoder, clip_folder
-from ..errors import UserError
-from ..stage import PENDING, Demand, Result, Row, Stage, each
+from ..engine.build import Build
+from ..engine.encoders import clip_encoder, clip_folder
+from ..engine.stage import PENDING, Demand, Result, Row, Stage, each
 from .imported import Imported, check_features
 
 

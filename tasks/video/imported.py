@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..build import Build, Video
+from ...base.errors import RowError, UserError
 from ..datasets.features import FeatureSource
-from ..encoders.load import clip_width
-from ..errors import RowError, UserError
+from ..engine.build import Build, Video
+from ..engine.encoders import clip_width
 
 SAMPLED_VIDEOS = 100
 

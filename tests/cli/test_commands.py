@@ -3,9 +3,9 @@ import re
 from pathlib import Path
 
 import pytest
-from mamba_vmr.tasks.config import load_settings
-from mamba_vmr.tasks.errors import UserError
-from mamba_vmr.tasks.settings import Settings
+from mamba_vmr.base.errors import UserError
+from mamba_vmr.tasks.engine.config import load_settings
+from mamba_vmr.tasks.engine.settings import Settings
 from support.projects import command
 
 DOCS = Path(__file__).parents[2] / "docs"

@@ -4,8 +4,8 @@ import re
 import shutil
 
 import pytest
+from mamba_vmr.base.errors import UserError
 from mamba_vmr.storage.damage import DamagedError
-from mamba_vmr.tasks.errors import UserError
 from mamba_vmr.tasks.study.report import write_report
 from support.projects import command
 

@@ -8,7 +8,7 @@ import sysconfig
 from pathlib import Path
 
 import pytest
-from mamba_vmr.tasks.children import Child, free_port
+from mamba_vmr.tasks.engine.children import Child, free_port
 from support.projects import command, wait_for
 
 ROOT = Path(__file__).parents[2]

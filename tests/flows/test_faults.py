@@ -9,8 +9,8 @@ import sys
 import duckdb
 import psutil
 import pytest
-from mamba_vmr.tasks import graph
-from mamba_vmr.tasks.children import Child, free_port
+from mamba_vmr.tasks.engine.children import Child, free_port
+from mamba_vmr.tasks.pipeline import graph
 from support.projects import Project, wait_for
 
 

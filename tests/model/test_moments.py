@@ -1,14 +1,14 @@
 import numpy as np
 import pytest
 import torch
-from mamba_vmr.model import losses
-from mamba_vmr.model.backbones import sliding_attention
-from mamba_vmr.model.config import Inputs
-from mamba_vmr.model.moments import MomentModel
+from mamba_vmr.base.clock import Clock
+from mamba_vmr.model.network import losses
+from mamba_vmr.model.network.backbones import sliding_attention
+from mamba_vmr.model.network.config import Inputs
+from mamba_vmr.model.network.moments import MomentModel
+from mamba_vmr.tasks.engine.settings import ModelSettings
 from mamba_vmr.tasks.evaluation.locate import locate
-from mamba_vmr.tasks.settings import ModelSettings
 from mamba_vmr.tasks.training.examples import QueryArrays, VideoArrays, query_batch, video_batch
-from mamba_vmr.tasks.video.clock import Clock
 from torch.utils.flop_counter import FlopCounterMode
 
 WIDTH = 64

@@ -5,7 +5,7 @@ import types
 
 import pytest
 import torch
-from mamba_vmr.model import scan
+from mamba_vmr.model.network import scan
 
 
 def inputs(length, dtype=torch.float64, heads=3, head_dim=4, device="cpu"):

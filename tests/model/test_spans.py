@@ -4,8 +4,8 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from mamba_vmr.model import decode
-from mamba_vmr.model.spans import BAND, Spans, iou
+from mamba_vmr.model.network import decode
+from mamba_vmr.model.network.spans import BAND, Spans, iou
 
 
 def candidates(length, padded):

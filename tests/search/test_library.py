@@ -5,10 +5,10 @@ import subprocess
 import av
 import numpy as np
 import pytest
+from mamba_vmr.media.clips import thumbnail
 from mamba_vmr.search import Library, UserError
-from mamba_vmr.search.cutting import thumbnail
 from mamba_vmr.storage.collect import collect
-from mamba_vmr.tasks.runner import Observer
+from mamba_vmr.tasks.engine.runner import Observer
 from mamba_vmr.tasks.video import embed
 from support.projects import command
 from support.servers import program

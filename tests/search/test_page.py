@@ -4,7 +4,7 @@ import urllib.error
 import urllib.request
 
 import pytest
-from mamba_vmr.tasks.children import Child, free_port
+from mamba_vmr.tasks.engine.children import Child, free_port
 from playwright.sync_api import expect
 from support.projects import BIN
 from support.videos import ffmpeg

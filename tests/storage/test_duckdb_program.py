@@ -1,6 +1,6 @@
 import json
 
-from mamba_vmr.tasks.runner import Observer
+from mamba_vmr.tasks.engine.runner import Observer
 from support.projects import command
 from support.servers import program
 

@@ -6,7 +6,7 @@ import pytest
 from mamba_vmr.storage import leases
 from mamba_vmr.storage.collect import collect
 from mamba_vmr.storage.workspace import Workspace, WorkspaceError
-from mamba_vmr.tasks.priors.exchange import export_priors, import_priors
+from mamba_vmr.tasks.pipeline.exchange import export_priors, import_priors
 from support.projects import Project, command, computed
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"

@@ -13,7 +13,7 @@ from mamba_vmr.storage.keys import FileHashes
 from mamba_vmr.storage.tables import Table, schema_of
 from mamba_vmr.storage.vectors import Vectors
 from mamba_vmr.storage.workspace import Workspace, WorkspaceError
-from mamba_vmr.tasks import graph
+from mamba_vmr.tasks.pipeline import graph
 
 SCHEMA = schema_of({"vectors": arrow.MATRIX})
 

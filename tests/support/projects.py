@@ -11,9 +11,9 @@ from pathlib import Path
 
 from mamba_vmr.storage import views
 from mamba_vmr.storage.workspace import Workspace
-from mamba_vmr.tasks import graph
-from mamba_vmr.tasks.config import load_settings
-from mamba_vmr.tasks.pipeline import Pipeline
+from mamba_vmr.tasks.engine.config import load_settings
+from mamba_vmr.tasks.pipeline import graph
+from mamba_vmr.tasks.pipeline.run import Pipeline
 
 BIN = Path(sys.executable).parent
 CONTENT = {

@@ -10,7 +10,7 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from mamba_vmr.tasks.children import Child, free_port
+from mamba_vmr.tasks.engine.children import Child, free_port
 
 from .projects import BIN, wait_for
 

@@ -5,10 +5,10 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from mamba_vmr.base.errors import UserError
 from mamba_vmr.tasks.datasets.annotations import read_annotations
-from mamba_vmr.tasks.datasets.files import NameIndex
+from mamba_vmr.tasks.datasets.names import NameIndex
 from mamba_vmr.tasks.datasets.records import Query
-from mamba_vmr.tasks.errors import UserError
 
 TABLE = 'video,start,end,query\nkitchen,1.5,75,"Zoë enters, smiling"\nhall,0,4.25,a door shuts\n'
 EXPECTED = [Query(0, "Zoë enters, smiling", "kitchen", ((1.5, 75),)), Query(1, "a door shuts", "hall", ((0, 4.25),))]

@@ -3,9 +3,9 @@ from collections import defaultdict
 
 import numpy as np
 import pytest
+from mamba_vmr.base.errors import UserError
 from mamba_vmr.tasks.datasets.features import FeatureSource
 from mamba_vmr.tasks.datasets.load import load_build
-from mamba_vmr.tasks.errors import UserError
 from support.projects import Project
 
 

@@ -2,9 +2,9 @@ import av
 import numpy as np
 import pytest
 import torch
-from mamba_vmr.tasks.encoders import clip
-from mamba_vmr.tasks.encoders.load import clip_encoder, clip_folder, sentence_encoder
-from mamba_vmr.tasks.settings import Settings
+from mamba_vmr.model.encoders import clip
+from mamba_vmr.tasks.engine.encoders import clip_encoder, clip_folder, sentence_encoder
+from mamba_vmr.tasks.engine.settings import Settings
 from mamba_vmr.tasks.video.embed import embed_video
 
 SETTINGS = Settings(dataset={"name": "test"}, run={"device": "cpu"})

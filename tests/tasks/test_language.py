@@ -8,7 +8,7 @@ import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from mamba_vmr.tasks.errors import UserError
+from mamba_vmr.base.errors import UserError
 from mamba_vmr.tasks.language.events import MAX_EVENTS, split_events
 from mamba_vmr.tasks.language.fuse import Fuse
 from mamba_vmr.tasks.language.prompts import fill_quoted

@@ -1,8 +1,8 @@
 import json
 
 import pytest
-from mamba_vmr.tasks.errors import UserError
-from mamba_vmr.tasks.evaluation.predict import prediction_pipeline, write_predictions
+from mamba_vmr.base.errors import UserError
+from mamba_vmr.tasks.pipeline.predict import prediction_pipeline, write_predictions
 from mamba_vmr.tasks.study import tables
 from mamba_vmr.tasks.study.report import CSV_OPENINGS, write_report
 

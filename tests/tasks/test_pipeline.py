@@ -6,7 +6,7 @@ import shutil
 import h5py
 import numpy as np
 import pytest
-from mamba_vmr.tasks.errors import UserError
+from mamba_vmr.base.errors import UserError
 from support.projects import Project, computed
 from support.videos import ffmpeg
 

@@ -6,7 +6,7 @@ import av
 import pytest
 import torch
 from diffusers import CogVideoXDDIMScheduler
-from mamba_vmr.tasks.errors import UserError
+from mamba_vmr.base.errors import UserError
 from mamba_vmr.tasks.priors import cogvideox as module
 from mamba_vmr.tasks.priors.cogvideox import CogVideoX, Shape, load_pipeline
 from mamba_vmr.tasks.priors.profiles import profiles

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from mamba_vmr.base.errors import UserError
 from mamba_vmr.tasks.datasets.records import Query
-from mamba_vmr.tasks.errors import UserError
 from mamba_vmr.tasks.evaluation.metrics import Ranking, moment_values
 from mamba_vmr.tasks.evaluation.score_files import score_files
 from mamba_vmr.tasks.evaluation.scores import Scores
@@ -147,7 +147,7 @@ def test_predict_writes_what_score_reads_with_the_runs_own_metrics(built, format
 
 
 def test_a_split_without_answers_gets_corpus_predictions_for_every_query(built):
-    from mamba_vmr.tasks.evaluation.predict import prediction_pipeline, write_predictions
+    from mamba_vmr.tasks.pipeline.predict import prediction_pipeline, write_predictions
 
     (test := built.folder / "test.jsonl").write_text(
         '{"desc_id": 9, "desc": "a fish swims"}\n{"desc_id": 2, "desc": "a star"}\n'

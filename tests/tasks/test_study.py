@@ -3,9 +3,9 @@ import json
 import shutil
 
 import pytest
-from mamba_vmr.tasks.errors import UserError
+from mamba_vmr.base.errors import UserError
+from mamba_vmr.tasks.engine.runner import Observer
 from mamba_vmr.tasks.evaluation.scores import Scores
-from mamba_vmr.tasks.runner import Observer
 from mamba_vmr.tasks.study import memory
 from mamba_vmr.tasks.study.ablation import Ablation, variants
 from mamba_vmr.tasks.study.report import write_report

@@ -2,9 +2,9 @@ import pysubs2
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from mamba_vmr.tasks.datasets.subtitle_files import subtitles_beside
-from mamba_vmr.tasks.datasets.subtitles import Line, read_subtitles, read_tvqa, tidy
-from mamba_vmr.tasks.errors import UserError
+from mamba_vmr.base.errors import UserError
+from mamba_vmr.media.subtitle_files import subtitles_beside
+from mamba_vmr.media.subtitles import Line, read_subtitles, read_tvqa, tidy
 
 
 @pytest.fixture(scope="module")

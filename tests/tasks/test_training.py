@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from mamba_vmr.model.moments import MomentModel
+from mamba_vmr.model.network.moments import MomentModel
 from mamba_vmr.tasks.training.loop import Trainer
 from safetensors.torch import load_file
 from support.projects import Project

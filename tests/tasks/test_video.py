@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from mamba_vmr.search.cutting import cut, thumbnail
-from mamba_vmr.tasks import limits
-from mamba_vmr.tasks.errors import RowError
-from mamba_vmr.tasks.video.clock import Clock, clip_count
-from mamba_vmr.tasks.video.decord_frames import sample_with_decord
+from mamba_vmr.base import limits
+from mamba_vmr.base.clock import Clock, clip_count
+from mamba_vmr.base.errors import RowError
+from mamba_vmr.media.clips import cut, thumbnail
+from mamba_vmr.media.decord_frames import sample_with_decord
+from mamba_vmr.media.frames import sample_frames, sample_video
+from mamba_vmr.media.pictures import read_picture
 from mamba_vmr.tasks.video.embed import ahead
-from mamba_vmr.tasks.video.frames import sample_frames, sample_video
-from mamba_vmr.tasks.video.pictures import read_picture
 from PIL import Image
 from support.videos import encode, ffmpeg, frame, number
 

@@ -1,0 +1,1 @@
+"""Files in and out: frames, shots, sound, subtitles and clips."""

@@ -1,0 +1,120 @@
+"""Opens video files safely, and reads what their headers say."""
+
+import collections
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+import av
+import av.container
+import av.stream
+
+from ..base import limits
+from ..base.errors import RowError
+
+# Only formats that hold their own data: a playlist or a script named `film.mp4` must not open anything else.
+OPTIONS = {"format_whitelist": "mov,matroska,avi,mpegts,mpeg,mxf,asf,flv,ogg,gif", "protocol_whitelist": "file"}
+OPTIONS["max_pixels"] = str(2 * limits.FRAME_PIXELS)
+
+
+@contextlib.contextmanager
+def open_video(source: Path | IO[bytes]) -> Iterator[av.container.InputContainer]:
+    """FFmpeg's errors, also while reading, become a failed row."""
+    name = f"file:{source.absolute()}" if isinstance(source, Path) else source
+    try:
+        with av.open(name, "r", options=OPTIONS, metadata_errors="replace") as container:
+            yield container
+    except av.FFmpegError as error:
+        if isinstance(error, OSError | MemoryError):
+            raise RowError("unreadable", str(error.strerror), permanent=False) from error
+        raise RowError("undecodable", f"not a video that can be decoded ({error.strerror})") from error
+
+
+def main_stream(container: av.container.InputContainer) -> av.VideoStream:
+    """The first video stream that is not cover art, once it is known to be within the limits."""
+    moving = [s for s in container.streams.video if not s.disposition & av.stream.Disposition.attached_pic]
+    # Matroska can store a cover as an ordinary track.
+    moving.sort(key=lambda s: s.codec_context is None or s.codec_context.name in ("png", "mjpeg", "bmp"))
+    if not moving or moving[0].codec_context is None:
+        raise RowError("undecodable", "holds no video that can be decoded")
+    stream = moving[0]
+    if stream.width * stream.height > limits.FRAME_PIXELS:
+        raise RowError("over a limit", f"frames of {stream.width}x{stream.height} are over the limit of 8192x8192")
+    check_duration(promised_seconds(container))
+    return stream
+
+
+class FrameTimes:
+    """When a player shows each decoded frame of the one video stream that is read."""
+
+    def __init__(self, container: av.container.InputContainer) -> None:
+        self.origin = start_seconds(container)
+        self.by_order = container.format.name == "avi"
+        """AVI stores no presentation times: frames are shown in the order in which they leave the decoder."""
+        self.joined = False
+        """Whether the timestamps have jumped so far, as they do where MPEG recordings were joined."""
+        self._may_jump = may_jump(container)
+        self._stamps: collections.deque[float] = collections.deque()
+        self._clocks: dict[int, tuple[int, int]] = {}
+        self._last = 0.0
+
+    def note(self, packet: av.Packet) -> None:
+        """Call it with each packet, before decoding. It mends the packet's timestamps."""
+        if self.by_order and packet.size and packet.stream.type == "video":
+            packet.pts = packet.dts
+            self._stamps.append(float((packet.dts or 0) * packet.time_base))
+        elif self._may_jump and packet.dts is not None and packet.time_base:
+            due, shift = self._clocks.get(packet.stream.index, (packet.dts, 0))
+            # The same bounds as the `ffmpeg` command's.
+            if (
+                packet.stream.type in ("video", "audio")
+                and not -0.1 < (packet.dts + shift - due) * packet.time_base < 10
+            ):
+                shift = due - packet.dts
+                self.joined = True
+            packet.pts, packet.dts = None if packet.pts is None else packet.pts + shift, packet.dts + shift
+            self._clocks[packet.stream.index] = packet.dts + (packet.duration or 0), shift
+
+    def of(self, frame: av.VideoFrame) -> float:
+        stamp = self._stamps.popleft() if self._stamps else frame.time
+        self._last = self._last if stamp is None else stamp - self.origin
+        return self._last
+
+
+def may_jump(container: av.container.InputContainer) -> bool:
+    return container.format.name.startswith("mpeg")
+
+
+def check_duration(seconds: float) -> None:
+    if seconds > limits.VIDEO_SECONDS:
+        raise RowError(
+            "over a limit", f"{seconds / 3600:.0f} hours is over the limit of {limits.VIDEO_SECONDS // 3600}"
+        )
+
+
+def start_seconds(container: av.container.InputContainer) -> float:
+    """The timestamp that a player shows as 0."""
+    return (container.start_time or 0) / av.time_base
+
+
+def promised_seconds(container: av.container.InputContainer) -> float:
+    """The duration in the header, or 0."""
+    duration = (container.duration or 0) / av.time_base
+    if "matroska" in container.format.name:  # It counts from timestamp 0, not from the first frame.
+        return max(0.0, duration - start_seconds(container))
+    if container.format.name == "avi":  # FFmpeg scales a cut file's duration down, but keeps its count of frames.
+        return max([duration] + [float(s.frames * s.time_base) for s in container.streams.video if s.time_base])
+    return duration
+
+
+def check_complete(container: av.container.InputContainer, reached_s: float) -> None:
+    """Threaded decoding ends without an error on a file that was cut short."""
+    promised = promised_seconds(container)
+    if reached_s < promised - max(1.0, 0.005 * promised):
+        raise RowError("truncated", f"ends at {reached_s:.1f} s of the {promised:.1f} s that its header promises")
+
+
+def packet_end(packet: av.Packet) -> float:
+    stamp = packet.pts if packet.pts is not None else packet.dts
+    return 0.0 if stamp is None or not packet.time_base else float((stamp + (packet.duration or 0)) * packet.time_base)

@@ -1,0 +1,1 @@
+"""The paper's network, its scan, losses and spans, in PyTorch alone."""

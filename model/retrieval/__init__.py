@@ -1,0 +1,1 @@
+"""The index, the retriever and its calibration."""

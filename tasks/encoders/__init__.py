@@ -1,1 +1,0 @@
-"""Pretrained encoders for pictures and text."""

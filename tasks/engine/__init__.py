@@ -1,0 +1,1 @@
+"""Settings, `Stage`, the runner, shards and child processes."""

@@ -1,0 +1,119 @@
+"""The one runner: find the missing keys, cut them into shards, compute, commit, count."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from ...storage.tables import open_table
+from .shards import FAILURES, Executor, Shard
+from .stage import Demand, Failure, Ledger, Row, Stage
+
+SHARD_SECONDS = 360
+OUTAGE_ROWS = 20
+"""When this many rows in a row fail for a passing reason, something is down, and the rest are left for the next run."""
+SET_ASIDE = "{} was damaged; it is now in quarantine/, and what it held is made again"
+
+
+@dataclass
+class Tally:
+    """One stage's rows in one build."""
+
+    stage: str
+    cached: int = 0
+    computed: int = 0
+    failed: int = 0
+    blocked: int = 0
+    waiting: int = 0
+    """Rows whose input is still to be computed."""
+    seconds: float = 0.0
+    """Spent on computing, summed over the workers."""
+    todo: list[Row] = field(default_factory=list, repr=False)
+
+    @property
+    def left(self) -> int:
+        return len(self.todo) + self.waiting
+
+    def counts(self) -> dict[str, str | int]:
+        return {name: getattr(self, name) for name in ("stage", "cached", "computed", "failed", "blocked", "left")}
+
+
+class Observer:
+    """Told how a run goes. The terminal and Prefect each show it their way."""
+
+    def note(self, message: str) -> None:
+        pass
+
+    def start(self, stage: str, rows: int) -> None:
+        pass
+
+    def advance(self, stage: str, done: float) -> None:
+        pass
+
+
+def survey(stage: Stage, demand: Demand, ledger: Ledger, retry_failed: bool = False) -> Tally:
+    """Sort the rows in `demand` into those stored, those known to fail and those to compute."""
+    tally = Tally(stage.name, blocked=demand.blocked, waiting=demand.waiting)
+    missing = stage.missing(demand.rows, stage.table.keys()) if demand.rows else set()
+    known = {} if retry_failed else open_table(stage.workspace, FAILURES).read(missing, "failure")
+    for key, row in demand.rows.items():
+        if key not in missing:
+            ledger.done.add(key)
+            tally.cached += 1
+        elif key in known:
+            ledger.failed[key] = Failure(**known[key] | {"subject": row.subject}, row_key=key, permanent=True)
+            tally.failed += 1
+        else:
+            ledger.done.discard(key)
+            tally.todo.append(row)
+    return tally
+
+
+def seconds_per_row(stage: Stage) -> float:
+    return stage.table.seconds_per_row(stage.variant) or stage.typical_seconds()
+
+
+def shard_rows(seconds: float, stage: Stage | type[Stage]) -> int:
+    """How many rows of `seconds` each make a few minutes of work."""
+    return max(1, min(round(SHARD_SECONDS / seconds), stage.most_rows))
+
+
+def compute(
+    stage: Stage, tally: Tally, ledger: Ledger, executor: Executor, observer: Observer, budget_s: float = math.inf
+) -> None:
+    """Compute `tally.todo`, or as much of it as fits in `budget_s`. What is not reached stays in `todo`."""
+    rows, estimate = tally.todo, seconds_per_row(stage)
+    sent = finished = shown = outage = 0
+
+    def shards() -> Iterator[Shard]:
+        nonlocal sent
+        while sent < len(rows) and outage < OUTAGE_ROWS:
+            pace = max(tally.seconds / tally.computed if tally.computed else estimate, 1e-9)
+            size = stage.settings.run.shard_rows or min(
+                shard_rows(pace, stage), math.ceil(len(rows) / executor.workers)
+            )
+            affordable = (budget_s - tally.seconds) / pace - (sent - finished)
+            if affordable < 1:
+                return
+            shard = Shard(stage, rows[sent : sent + int(min(size, affordable))])
+            sent += len(shard.rows)
+            yield shard
+
+    def on_row(share: float | None = None) -> None:
+        nonlocal shown
+        shown = min(shown + (share is None), sent)
+        observer.advance(stage.name, shown + min(share or 0, 0.99))
+
+    observer.start(stage.name, len(rows))
+    for outcome in executor.run(shards(), on_row):
+        finished += outcome.rows
+        tally.computed += outcome.computed
+        tally.failed += len(outcome.failures)
+        tally.cached += outcome.rows - outcome.computed - len(outcome.failures)
+        tally.seconds += outcome.seconds
+        ledger.failed.update((failure.row_key, failure) for failure in outcome.failures)
+        passing = sum(not failure.permanent for failure in outcome.failures)
+        outage = outage + passing if passing == outcome.rows else 0
+        shown = finished
+        observer.advance(stage.name, shown)
+    ledger.done.update(row.key for row in rows[:sent] if row.key not in ledger.failed)
+    tally.todo = rows[sent:]

@@ -1,0 +1,1 @@
+"""The stages as a graph, and what takes a config through it."""

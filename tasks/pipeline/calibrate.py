@@ -1,0 +1,87 @@
+"""Measures each render profile on a sample of the user's own prompts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ...base.errors import UserError
+from ...storage.workspace import Workspace
+from ..engine.config import override
+from ..engine.runner import Observer
+from ..engine.settings import Settings
+from ..priors.profiles import profiles
+from ..priors.render import Render
+from . import graph
+from .run import Pipeline
+
+YARDSTICK = "exact, another seed"
+
+
+@dataclass(frozen=True)
+class Calibration:
+    profile: str
+    seconds_per_clip: float | None = None
+    build_hours: float | None = None
+    agreement: float | None = None
+    """The mean cosine between its priors' vectors and those of `exact`."""
+    skipped: str | None = None
+
+
+def calibrate(
+    settings: Settings, workspace: Workspace, queries: int, names: Sequence[str], observer: Observer
+) -> list[Calibration]:
+    """The clips are stored like any others, so `plan` learns their speed and a later build reuses them."""
+    if settings.prior.source != "cogvideox":
+        raise UserError("render profiles belong to prior.source=cogvideox")
+    if unknown := set(names) - profiles().keys():
+        raise UserError(f"no profile is named {min(unknown)}; they are {', '.join(profiles())}")
+    whole = Pipeline(settings, workspace, graph.choose("render")).tallies["render"]
+    changes: dict[str, dict] = {"exact": {}, YARDSTICK: {"prior.seed": settings.prior.seed + 1}}
+    changes |= {name: {"prior.profile": name} for name in names or profiles() if name != "exact"}
+    results, reference = [], {}
+    for name, change in changes.items():
+        observer.note(f"rendering with {name}")
+        try:
+            seconds, priors = _measure(
+                override(settings, {"prior.profile": "exact"} | change), workspace, queries, observer
+            )
+        except UserError as error:
+            if name == "exact":
+                raise
+            results.append(Calibration(name, skipped=str(error)))
+            continue
+        reference = reference or priors
+        cosines = [
+            (a @ b)
+            for key in priors.keys() & reference.keys()
+            for a, b in zip(priors[key], reference[key], strict=False)
+        ]
+        hours = seconds * (whole.cached + whole.left) / 3600
+        results.append(Calibration(name, round(seconds, 3), round(hours, 2), round(float(np.mean(cosines)), 3)))
+    return results
+
+
+def _measure(
+    settings: Settings, workspace: Workspace, queries: int, observer: Observer
+) -> tuple[float, dict[str, np.ndarray]]:
+    """Seconds a clip, and the priors by the key of their prompt."""
+    for until in ("fuse", "embed-priors"):
+        pipeline = Pipeline(settings, workspace, graph.choose(until), limit=queries)
+        render, todo = pipeline.stages["render"], pipeline.tallies["render"].todo
+        assert isinstance(render, Render)
+        if todo or pipeline.tallies["render"].waiting:
+            render.check()
+        pipeline.check()
+        if todo and until != "fuse":  # Loading and compiling happen once in a build, and stay out of the measurement.
+            renderer: Any = render.renderer()
+            both_sizes = todo[: renderer.batch + len(todo) % renderer.batch]
+            list(renderer.render([row.input for row in both_sizes], range(len(both_sizes))))
+        if problem := pipeline.run(observer=observer).problem:
+            raise UserError(problem)
+    scopes = [scope for item in pipeline.build.items for scope in item.scopes]
+    seconds = render.table.read((scope.render_key or "" for scope in scopes), "seconds")
+    vectors = pipeline.stages["embed-priors"].table.read((scope.prior_key or "" for scope in scopes), "vectors")
+    priors = {scope.fuse_key: vectors[scope.prior_key].astype(float) for scope in scopes if scope.prior_key in vectors}
+    return float(np.mean(list(seconds.values()))), priors

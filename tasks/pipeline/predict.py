@@ -1,0 +1,44 @@
+"""Predictions for a whole split, as a file."""
+
+from pathlib import Path
+
+from ...base.errors import UserError
+from ...base.outputs import check_output
+from ...storage.files import write_atomically
+from ...storage.workspace import Workspace
+from ..engine.config import override
+from ..engine.settings import Settings
+from ..evaluation.formats import OPENING, WRITERS
+from ..evaluation.results import answers
+from .manifest import query_row
+from .run import Pipeline
+
+
+def prediction_pipeline(settings: Settings, workspace: Workspace, split: str, out: Path) -> Pipeline:
+    """The pipeline that computes what the split still lacks. It never trains."""
+    if getattr(settings.dataset, split) is None:
+        raise UserError(f"dataset.{split} is not set")
+    check_output(out, "a file of predictions", OPENING)
+    if split in settings.evaluation.splits:
+        pipeline = Pipeline(settings, workspace)
+    else:
+        pipeline = Pipeline(override(settings, {"evaluation.splits": [split]}), workspace, kind="pilot")
+    if pipeline.tallies["train"].left:
+        raise UserError("this config's model is not trained yet; `mamba-vmr run` it first, with the same --set")
+    if split not in pipeline.build.corpus and not any(
+        item.video for item in pipeline.build.items if item.split == split
+    ):
+        raise UserError(f"the {split} queries name no videos, so they need evaluation.corpus=true")
+    return pipeline
+
+
+def write_predictions(pipeline: Pipeline, split: str, format: str, out: Path) -> str:
+    """A row for every query, in annotation order. Returns a line that says what was written."""
+    items = [item for item in pipeline.build.annotated if item.split == split]
+    found = answers(pipeline.workspace, [query_row(item) for item in items])
+    write_atomically(out, WRITERS[format]([item.query for item in items], found))
+    empty = sum(not any(ranked[index] for ranked in found.values()) for index in range(len(items)))
+    return (
+        f"wrote {len(items)} queries to {out}"
+        + f"; {empty} have no moments, as their video is missing or failed" * bool(empty)
+    )

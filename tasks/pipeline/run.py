@@ -1,0 +1,249 @@
+"""Takes a config through the chosen stages: plan, check, compute, record."""
+
+import contextlib
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+from ...base.errors import UserError
+from ...storage import leases, manifests, views
+from ...storage.files import unique_name
+from ...storage.keys import digest
+from ...storage.tables import open_table
+from ...storage.workspace import MARKER, Workspace
+from ..datasets.load import load_build
+from ..engine import residents, runner
+from ..engine.runner import Observer, Tally
+from ..engine.settings import Settings
+from ..engine.shards import FAILURES, Executor
+from ..engine.stage import Demand, Failure
+from ..evaluation.results import metric_rows
+from ..training.train import model_folder
+from . import graph, manifest
+
+FAILED_SHARE = 0.05
+
+
+@dataclass(frozen=True)
+class Estimate:
+    stage: str
+    cached: int
+    to_compute: int
+    seconds: float
+
+
+@dataclass
+class Summary:
+    build_id: str
+    status: str
+    tallies: list[Tally]
+    failures: list[Failure]
+    notes: list[str]
+    metrics: list[dict[str, Any]] = field(default_factory=list)
+    checkpoint: str | None = None
+    problem: str | None = None
+    """Why the build failed."""
+
+    def failures_by_reason(self) -> list[list[Failure]]:
+        """Grouped by stage and reason, the largest group first."""
+        groups: dict[tuple[str, str], list[Failure]] = {}
+        for failure in self.failures:
+            groups.setdefault((failure.stage, failure.reason), []).append(failure)
+        return sorted(groups.values(), key=len, reverse=True)
+
+    def headline(self) -> list[dict[str, Any]]:
+        """A row of metrics for each split and task."""
+        rows: dict[tuple[str, str], dict[str, Any]] = {}
+        for metric in self.metrics:
+            if metric["subset"] == "all":
+                place = {name: metric[name] for name in ("split", "task", "queries")}
+                rows.setdefault((metric["split"], metric["task"]), place)[metric["metric"]] = metric["value"]
+        return list(rows.values())
+
+
+def duration(seconds: float) -> str:
+    return (
+        f"{seconds:.0f} s"
+        if seconds < 120
+        else f"{seconds / 60:.0f} min"
+        if seconds < 7200
+        else f"{seconds / 3600:.0f} h"
+    )
+
+
+class Pipeline:
+    def __init__(
+        self,
+        settings: Settings,
+        workspace: Workspace,
+        stages: Sequence[str] = tuple(graph.STAGES),
+        *,
+        limit: int | None = None,
+        retry_failed: bool = False,
+        kind: str = "build",
+        study: str | None = None,
+        variant: str | None = None,
+    ) -> None:
+        """Reads the annotations and sees what is stored. It computes nothing."""
+        self.settings, self.workspace, self.retry_failed = settings, workspace, retry_failed
+        self.chosen = [name for name in graph.with_ancestors(stages) if name in stages]
+        self.labels = {"kind": "pilot" if limit else kind, "study": study, "variant": variant}
+        self.stages = {name: stage(settings, workspace) for name, stage in graph.STAGES.items()}
+        needed = graph.with_ancestors(stages)
+        self.build = load_build(settings, workspace, "embed-videos" in needed, limit)
+        self.build.trains = "train" in needed
+        self.tallies: dict[str, Tally] = {}
+        self._survey(list(self.stages))
+
+    def plan(self) -> list[Estimate]:
+        return [
+            Estimate(name, tally.cached, tally.left, tally.left and round(tally.left * self._pace(name), 1))
+            for name in self.chosen
+            for tally in [self.tallies[name]]
+        ]
+
+    def describe_work(self) -> str | None:
+        if not (work := [estimate for estimate in self.plan() if estimate.to_compute]):
+            return None
+        rows = ", ".join(f"{estimate.stage} {estimate.to_compute}" for estimate in work)
+        return f"rows to compute: {rows}; about {duration(sum(estimate.seconds for estimate in work))} on one device"
+
+    @property
+    def has_work(self) -> bool:
+        return any(self.tallies[name].left for name in self.chosen)
+
+    def check(self) -> None:
+        """Stop before any work if an input, a GPU, a server or a model is missing."""
+        for name in graph.with_ancestors(self.chosen):
+            if (
+                name not in self.chosen
+                and self.tallies[name].todo
+                and any(self.tallies[n].waiting for n in self.chosen)
+            ):
+                rows = len(self.tallies[name].todo)
+                raise UserError(f"{self.chosen[0]} needs {rows} more rows of {name}; use --until {self.chosen[-1]}")
+        if self.settings.run.device == "cuda" and self.has_work and not self.settings.run.scheduler:
+            residents.device(self.settings)
+        for name in self.chosen:
+            if self.tallies[name].left:
+                self.stages[name].check(self.build)
+
+    def run(
+        self, executor: Executor | None = None, observer: Observer | None = None, budget_s: float = math.inf
+    ) -> Summary:
+        """`budget_s` limits the time spent on rendering. A failed build is returned, not raised."""
+        executor, observer, build_id = executor or Executor(), observer or Observer(), unique_name()
+        waited = []
+
+        def on_wait(lease: leases.Lease) -> None:
+            waited.append(lease)
+            observer.note(f"waiting for process {lease.pid} on {lease.host}, which is working on the same rows")
+
+        with leases.hold(self.workspace, manifest.config_id(self.settings), on_wait):
+            views.publish(self.workspace, graph.schemas())
+            self._set_aside_damaged()
+            if waited:
+                self._survey(list(self.stages))
+            computed: set[str] = set()
+            try:
+                for name in self.stages:
+                    if computed.intersection(graph.with_ancestors([name])):
+                        self._survey([name])
+                    if name in self.chosen and self.tallies[name].todo:
+                        if not computed or self._pace(name) * len(self.tallies[name].todo) > 60:
+                            self._record(build_id, "running")
+                        computed.add(name)
+                        self._compute(name, executor, observer, budget_s if name == "render" else math.inf)
+            except Exception:
+                with contextlib.suppress(OSError):
+                    self._record(build_id, "running")
+                raise
+            finally:
+                residents.release()
+            self._set_aside_damaged()
+            return self._finish(build_id, bool(computed))
+
+    def _pace(self, name: str) -> float:
+        return runner.seconds_per_row(self.stages[name])
+
+    def _survey(self, names: list[str]) -> None:
+        ledger = self.build.ledger
+        try:
+            for name in names:
+                stage = self.stages[name]
+                stage.bind(self.build, demand := Demand(stage, ledger))
+                self.tallies[name] = runner.survey(stage, demand, ledger, self.retry_failed and name in self.chosen)
+                stage.absorb(self.build)
+        finally:
+            if self.workspace.exists(MARKER):
+                self.workspace.hashes.save()
+
+    def _compute(self, name: str, executor: Executor, observer: Observer, budget_s: float) -> None:
+        stage = self.stages[name]
+        runner.compute(stage, self.tallies[name], self.build.ledger, executor, observer, budget_s)
+        stage.absorb(self.build)
+
+    def _set_aside_damaged(self) -> None:
+        damaged = [file for name in (*self.stages, FAILURES) for file in open_table(self.workspace, name).tidy()]
+        for file in damaged + manifests.set_aside_damaged(self.workspace):
+            self.build.note(runner.SET_ASIDE.format(file))
+
+    def _finish(self, build_id: str, worked: bool) -> Summary:
+        self.workspace.hashes.save()
+        tallies = [self.tallies[name] for name in self.chosen]
+        problems = [
+            f"{tally.failed} of {total} rows of {tally.stage} failed"
+            for tally in tallies
+            if tally.failed > FAILED_SHARE * (total := tally.cached + tally.computed + tally.failed + tally.left)
+        ]
+        problems += [
+            f"{t.stage} stopped after repeated failures" for t in tallies if t.todo and t.failed >= runner.OUTAGE_ROWS
+        ]
+        problems += [
+            f"every row of {t.stage} lacks an input that failed"
+            for t in tallies
+            if t.blocked and not t.cached + t.computed + t.left
+        ]
+        status = "failed" if problems else "partial" if any(tally.left for tally in tallies) else "complete"
+        build_id, metrics = self._record(build_id, status, reuse=not worked)
+        build = self.build
+        checkpoint = (
+            self.workspace.path(model_folder(build.model_key)) if build.model_key in build.ledger.done else None
+        )
+        needed = graph.with_ancestors(self.chosen)
+        failures = [failure for failure in build.ledger.failed.values() if failure.stage in needed]
+        return Summary(
+            build_id, status, tallies, failures, build.notes, metrics, checkpoint, next(iter(problems), None)
+        )
+
+    def _record(self, build_id: str, status: str, reuse: bool = False) -> tuple[str, list[dict[str, Any]]]:
+        """Store the manifest. With `reuse`, a build that says the same is kept in its place, and only marked as new."""
+        parts, config_id = manifest.bindings(self.build), manifest.config_id(self.settings)
+        complete = status != "running" and not self.tallies["evaluate"].left
+        parts["metrics"] = metric_rows(self.workspace, parts["queries"]) if complete else []
+        content = digest(parts, self.labels)
+        earlier = [
+            r for r in manifests.records(self.workspace) if (r.config_id, r.kind) == (config_id, self.labels["kind"])
+        ]
+        same = next((record for record in earlier if reuse and record.bindings == content), None)
+        record = manifests.BuildRecord(
+            build_id=same.build_id if same else build_id,
+            dataset=self.settings.dataset.name,
+            status=status,
+            config_id=config_id,
+            config=self.settings.model_dump_json(exclude_unset=True),
+            bindings=content,
+            model_key=manifest.known(self.build.model_key),
+            stages=self._stages_so_far(earlier),
+            updated=datetime.now(UTC).replace(tzinfo=None),
+            **self.labels,
+        )
+        manifests.save(self.workspace, record, {} if same else parts)
+        return record.build_id, parts["metrics"]
+
+    def _stages_so_far(self, earlier: list[manifests.BuildRecord]) -> list[str]:
+        """A partial run extends what its config has built, so the nightly run replays all of it."""
+        done = {name for record in earlier if record.status == "complete" for name in record.stages}
+        return graph.with_ancestors(done & set(graph.STAGES) | set(self.chosen))
