@@ -27,11 +27,11 @@ class FileHashes:
     def remembered(self, path: Path) -> str | None:
         """The hash of `path` if it is known without reading the file."""
         state, value = self._known.get(str(path), (None, None))
-        return value if state and state == _state(path) else None
+        return value if state and state == state_of(path) else None
 
     def of(self, path: Path) -> str:
         if (value := self.remembered(path)) is None:
-            state = _state(path)
+            state = state_of(path)
             if path.is_dir():
                 value = digest([(os.fsencode(file.relative_to(path)).hex(), _hash(file)) for file in _files(path)])
             else:
@@ -51,7 +51,7 @@ def _files(folder: Path) -> list[Path]:
     return sorted(file for file in inside if not any(part.startswith(".") for part in file.relative_to(folder).parts))
 
 
-def _state(path: Path) -> str:
+def state_of(path: Path) -> str:
     stats = [file.stat() for file in _files(path)] if path.is_dir() else [path.stat()]
     return digest([(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in stats])
 
