@@ -19,10 +19,10 @@ from .measure import COMMAND, process, real_data, report, seconds
 QUERY = "a man opens the door, then sits down"
 INDEX = "import sys; from mamba_vmr.search import Library; Library(sys.argv[1]).add(sys.argv[2])"
 LOAD_MODELS = """
-from mamba_vmr.model.encoders.clip import Clip
+from mamba_vmr.model.encoders.picture import PictureEncoder
 from mamba_vmr.tasks.language.verbs import parse
 import pathlib, sys
-Clip(pathlib.Path(sys.argv[1])).embed_texts(["a"])
+PictureEncoder(pathlib.Path(sys.argv[1])).embed_texts(["a"])
 parse("he hands it over")
 """
 

@@ -1,43 +1,41 @@
 """The encoders that the settings name. Importing this module loads no heavy library."""
 
-import json
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from ...model.encoders.hub import model_folder
+from ...model.encoders.picture import PictureEncoder
+from ...model.encoders.sentences import SentenceEncoder
 from . import residents
 from .settings import Settings
 
-if TYPE_CHECKING:
-    from ...model.encoders.clip import Clip
-    from ...model.encoders.sentences import SentenceEncoder
-
-CLIP_FILES = ("open_clip_config.json", "open_clip_model.safetensors", "tokenizer.json")
-SENTENCE_FILES = ("config.json", "model.safetensors", "tokenizer.json")
+PICTURE_FILES = ("open_clip_config.json", "open_clip_model.safetensors", "tokenizer.json", "tokenizer_config.json")
+SENTENCE_FILES = ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json", "modules.json")
+SENTENCE_FILES += ("sentence_bert_config.json", "1_Pooling/config.json")
 
 
 def clip_folder(settings: Settings) -> Path:
-    return model_folder(settings.encoder.model, CLIP_FILES, settings.encoder.revision)
+    return model_folder(settings.encoder.model, PICTURE_FILES, settings.encoder.revision)
 
 
 def clip_width(settings: Settings) -> int:
-    return json.loads((clip_folder(settings) / CLIP_FILES[0]).read_bytes())["model_cfg"]["embed_dim"]
+    return PictureEncoder(clip_folder(settings)).width
 
 
-def clip_encoder(settings: Settings) -> "Clip":
-    from ...model.encoders.clip import Clip
-
+def picture_encoder(settings: Settings) -> PictureEncoder:
     name = (settings.encoder.model, settings.encoder.revision, settings.run.device)
-    return residents.resident(residents.LIGHT, name, lambda: Clip(clip_folder(settings), residents.device(settings)))
+    return residents.resident(
+        residents.LIGHT, name, lambda: PictureEncoder(clip_folder(settings), residents.device(settings))
+    )
+
+
+clip_encoder = picture_encoder
 
 
 def sentence_folder(settings: Settings) -> Path:
     return model_folder(settings.encoder.sentence_model, SENTENCE_FILES)
 
 
-def sentence_encoder(settings: Settings) -> "SentenceEncoder":
-    from ...model.encoders.sentences import SentenceEncoder
-
+def sentence_encoder(settings: Settings) -> SentenceEncoder:
     name = (settings.encoder.sentence_model, settings.run.device)
     return residents.resident(
         residents.LIGHT, name, lambda: SentenceEncoder(sentence_folder(settings), residents.device(settings))

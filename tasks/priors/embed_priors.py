@@ -17,7 +17,7 @@ from ..language.events import Event
 from .render import clip_file
 
 if TYPE_CHECKING:
-    from ...model.encoders.clip import Clip
+    from ...model.encoders.picture import PictureEncoder
 
 
 class EmbedPriors(Stage):
@@ -64,7 +64,7 @@ class EmbedPriors(Stage):
         return {"source": prior.source, "file": file, "vectors": vectors}
 
 
-def storyboards(queries: Sequence[Sequence[Event]], clip: "Clip") -> list[np.ndarray]:
+def storyboards(queries: Sequence[Sequence[Event]], clip: "PictureEncoder") -> list[np.ndarray]:
     """The text vector of each event. A fragment such as "she smiles" is blended with the clause that it came from."""
     texts = [text for events in queries for event in events for text in (event.text, event.clause or event.text)]
     steps = clip.embed_texts(texts).reshape(-1, 2, clip.width).sum(1)
@@ -72,7 +72,7 @@ def storyboards(queries: Sequence[Sequence[Event]], clip: "Clip") -> list[np.nda
     return np.split(steps, np.cumsum([len(events) for events in queries])[:-1])
 
 
-def clip_prior(video: Path | IO[bytes], clip: "Clip", count: int) -> np.ndarray:
+def clip_prior(video: Path | IO[bytes], clip: "PictureEncoder", count: int) -> np.ndarray:
     """The vectors of `count` evenly spaced frames, or fewer if the clip has fewer."""
     from ...media.containers import open_video, promised_seconds
     from ...media.frames import sample_video

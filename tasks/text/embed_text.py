@@ -82,8 +82,7 @@ def embed_texts(inputs: Sequence[tuple[list[str], bool, bool]], settings: Settin
     """Each input is a list of texts, whether they are a query's, and whether sentence vectors are wanted."""
     clip = clip_encoder(settings)
     texts = [text for group, _, _ in inputs for text in group]
-    tokens = clip.tokenize(texts)
-    vectors, cuts = clip.embed_tokens([ids for ids, _ in tokens]), [cut for _, cut in tokens]
+    vectors, cuts = clip.embed_texts(texts), clip.are_cut(texts)
     spoken = any(wanted for _, _, wanted in inputs)
     sentences = sentence_encoder(settings).embed(texts) if spoken else np.zeros((0, 0))
     start = 0

@@ -11,14 +11,14 @@ import numpy as np
 from ...base.errors import RowError
 from ...media.containers import open_video, promised_seconds
 from ...media.frames import Sample, sample_frames, sample_video
-from ...model.encoders.clip import Clip
+from ...model.encoders.picture import PictureEncoder
 from ..engine.settings import Settings
 
 BATCH = 32
 
 
 def embed_video(
-    path: Path, clip: Clip, settings: Settings, on_share: Callable[[float], None] | None = None
+    path: Path, clip: PictureEncoder, settings: Settings, on_share: Callable[[float], None] | None = None
 ) -> tuple[np.ndarray, float]:
     """The (clips, width) vectors and the duration. The next frames are decoded while CLIP runs."""
     clip_seconds, deadline_s = settings.dataset.clip_seconds, settings.video.deadline_s

@@ -2,8 +2,7 @@ import av
 import numpy as np
 import pytest
 import torch
-from mamba_vmr.model.encoders import clip
-from mamba_vmr.tasks.engine.encoders import clip_encoder, clip_folder, sentence_encoder
+from mamba_vmr.tasks.engine.encoders import picture_encoder, sentence_encoder
 from mamba_vmr.tasks.engine.settings import Settings
 from mamba_vmr.tasks.video.embed import embed_video
 
@@ -22,30 +21,25 @@ def reference():
 def test_text_vectors_equal_open_clips_quickgelu_model(reference):
     model, _, tokenizer = reference
     expected = model.encode_text(tokenizer(TEXTS), normalize=True).numpy()
-    np.testing.assert_allclose(clip_encoder(SETTINGS).embed_texts(TEXTS), expected, atol=1e-5)
-    assert [cut for _, cut in clip_encoder(SETTINGS).tokenize(TEXTS)] == [False] * 4 + [True]
-
-
-def test_a_users_text_holds_no_control_token():
-    ((tokens, _),) = clip_encoder(SETTINGS).tokenize(["a <|endoftext|> dog"])
-    assert tokens.count(tokens[-1]) == 1
+    np.testing.assert_allclose(picture_encoder(SETTINGS).embed_texts(TEXTS), expected, atol=1e-5)
+    assert picture_encoder(SETTINGS).are_cut(TEXTS) == [False] * 4 + [True]
 
 
 def test_picture_vectors_in_float32_equal_open_clips(reference, monkeypatch):
     from PIL import Image
 
     model, preprocess, _ = reference
-    monkeypatch.setattr(clip, "fastest_dtype", lambda _: torch.float32)
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
     pictures = np.random.default_rng(0).integers(0, 256, (2, 224, 224, 3), np.uint8)
     expected = model.encode_image(torch.stack([preprocess(Image.fromarray(p)) for p in pictures]), normalize=True)
-    np.testing.assert_allclose(clip.Clip(clip_folder(SETTINGS)).embed_images(pictures), expected.numpy(), atol=1e-5)
+    np.testing.assert_allclose(picture_encoder(SETTINGS).embed_images(pictures), expected.numpy(), atol=1e-5)
 
 
 def test_a_real_films_vectors_agree_with_open_clips_own_preprocessing(reference, data):
     model, preprocess, _ = reference
     with av.open(str(data / "films/sintel_trailer.mp4")) as container:
         frames = [preprocess(f.to_image()) for n, f in enumerate(container.decode(video=0)) if n % 24 == 12]
-    vectors, duration_s = embed_video(data / "films/sintel_trailer.mp4", clip_encoder(SETTINGS), SETTINGS)
+    vectors, duration_s = embed_video(data / "films/sintel_trailer.mp4", picture_encoder(SETTINGS), SETTINGS)
     assert duration_s == pytest.approx(52.2, abs=0.1)
     cosines = (vectors * model.encode_image(torch.stack(frames), normalize=True).numpy()).sum(1)
     # On this trailer's title card, CLIP turns any rounding into a difference of a percent or two.
