@@ -1,6 +1,8 @@
 """Keys: hashes of content, never of where it lies."""
 
+import contextlib
 import hashlib
+import io
 import json
 import os
 from pathlib import Path
@@ -8,7 +10,7 @@ from typing import Any
 
 import orjson
 
-from .files import write_atomically
+CATCH_UP_BYTES = 2**24
 
 
 def digest(*content: Any) -> str:
@@ -20,14 +22,22 @@ class FileHashes:
     """The hashes of files and folders, remembered by size and time so that each version is read once."""
 
     def __init__(self, memory: Path) -> None:
+        """Each line of `memory` is a JSON object of paths, each with its state and hash. Saving adds a line."""
         self._memory = memory
-        self._known: dict[str, list[str]] = json.loads(memory.read_bytes()) if memory.exists() else {}
-        self._changed = False
+        self._known: dict[str, list[str]] = {}
+        self._unsaved: dict[str, list[str]] = {}
+        for line in memory.read_bytes().splitlines() if memory.exists() else ():
+            with contextlib.suppress(ValueError):  # A kill may have cut it short.
+                self._known.update(json.loads(line))
 
     def remembered(self, path: Path) -> str | None:
         """The hash of `path` if it is known without reading the file."""
         state, value = self._known.get(str(path), (None, None))
         return value if state and state == state_of(path) else None
+
+    def last_seen(self, path: Path) -> str | None:
+        """The hash that `path` had when it was last read."""
+        return self._known.get(str(path), (None, None))[1]
 
     def of(self, path: Path) -> str:
         if (value := self.remembered(path)) is None:
@@ -36,24 +46,56 @@ class FileHashes:
                 value = digest([(os.fsencode(file.relative_to(path)).hex(), _hash(file)) for file in _files(path)])
             else:
                 value = _hash(path)
-            self._known[str(path)] = [state, value]
-            self._changed = True
+            self.note(path, state, value)
         return value
 
+    def note(self, path: Path, state: str, value: str) -> None:
+        """`state` is the file's from before it was read."""
+        self._known[str(path)] = self._unsaved[str(path)] = [state, value]
+
     def save(self) -> None:
-        if self._changed:
-            write_atomically(self._memory, json.dumps(self._known).encode())
-            self._changed = False
+        if self._unsaved:
+            self._memory.parent.mkdir(parents=True, exist_ok=True)
+            with self._memory.open("ab", buffering=0) as file:
+                file.write(b"\n" + json.dumps(self._unsaved).encode())
+            self._unsaved = {}
+
+
+class HashingReader(io.FileIO):
+    """A file that works out its hash from what a decoder reads anyway."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self._sum, self._hashed = hashlib.sha256(), 0
+
+    def read(self, size: int | None = -1) -> bytes:
+        start, data = self.tell(), super().read(size)
+        if start - self._hashed <= CATCH_UP_BYTES:  # A longer jump is to an index at the file's end.
+            self._hash_up_to(start)
+            self._sum.update(new := data[self._hashed - start :])
+            self._hashed += len(new)
+        return data
+
+    def finish(self) -> str:
+        """The same as `FileHashes.of`. It reads only what was passed over."""
+        self._hash_up_to(os.fstat(self.fileno()).st_size)
+        return self._sum.hexdigest()[:32]
+
+    def _hash_up_to(self, end: int) -> None:
+        while self._hashed < end and (data := os.pread(self.fileno(), min(2**20, end - self._hashed), self._hashed)):
+            self._sum.update(data)
+            self._hashed += len(data)
+
+
+def state_of(path: Path) -> str:
+    """It changes whenever the file, or a file in the folder, is written."""
+    stats = [file.stat() for file in _files(path)] if path.is_dir() else [path.stat()]
+    return digest([(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in stats])
 
 
 def _files(folder: Path) -> list[Path]:
     inside = (file for file in folder.rglob("*") if file.is_file())
     return sorted(file for file in inside if not any(part.startswith(".") for part in file.relative_to(folder).parts))
-
-
-def state_of(path: Path) -> str:
-    stats = [file.stat() for file in _files(path)] if path.is_dir() else [path.stat()]
-    return digest([(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in stats])
 
 
 def _hash(path: Path) -> str:

@@ -5,6 +5,7 @@ import functools
 import json
 import os
 import shutil
+import stat
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -15,7 +16,8 @@ import platformdirs
 from .files import write_atomically
 from .keys import FileHashes, digest
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 is read as it is: the columns that it lacks are null, and the catalog takes in its libraries."""
 MARKER = "workspace.json"
 OWN_NAMES = {"tables", "media", "builds", "leases", "libraries", "quarantine", "cache", "views.sql"}
 
@@ -47,8 +49,9 @@ class Workspace:
             raise WorkspaceError(f"cannot open {self.location}: {error}") from error
         if found is None and taken:
             raise WorkspaceError(f"{self.location} is no workspace, and has its own `{min(taken)}`; choose another")
-        if found not in (None, FORMAT):
+        if found not in (None, *range(1, FORMAT + 1)):
             raise WorkspaceError(f"{self.location} has format {found} and this release reads {FORMAT}; upgrade it")
+        self._is_older = found not in (None, FORMAT)
 
     @staticmethod
     def chosen(location: str | Path | None, default: str | Path = "workspace") -> "Workspace":
@@ -58,8 +61,22 @@ class Workspace:
         return _shared, (self.location,)
 
     def create(self) -> None:
-        if not self.exists(MARKER):
+        """Call it before writing. It also keeps older releases, whose `gc` would misjudge our rows, out."""
+        if self._is_older or not self.exists(MARKER):
             self.write(MARKER, json.dumps({"format": FORMAT}).encode())
+            self._is_older = False
+
+    def make_private(self) -> None:
+        """Shut other users out, but for the group of a setgid folder. A folder with other files keeps its mode."""
+        self.create()
+        root = Path(self.location) if self.is_local else self.cache
+        root.mkdir(parents=True, exist_ok=True)
+        shared = self.is_local and {entry.name for entry in root.iterdir()} - OWN_NAMES - {MARKER}
+        for folder in [root / name for name in ("tables", "media", "libraries", "cache")] if shared else [root]:
+            folder.mkdir(exist_ok=True)
+            mode = folder.stat().st_mode
+            with contextlib.suppress(PermissionError):  # It is another user's.
+                folder.chmod(mode & ~0o007 if mode & stat.S_ISGID and mode & stat.S_IWGRP else mode & ~0o077)
 
     @property
     def cache(self) -> Path:
