@@ -4,7 +4,8 @@ import re
 
 # A mark that is also an apostrophe or an inch sign opens only before a word, and closes only after one.
 QUOTATION = re.compile(
-    r"""(?<![0-9])"[^"]+" | “[^“”]+[”"] | ”[^“”]+” | „[^„“”]+[“”"] | «[^«»]+» | »[^«»]+« | ‹[^‹›]+› | 「[^「」]+」 | 『[^『』]+』
+    r"""(?<![0-9])"[^"]+" | “[^“”]+[”"] | ”[^“”]+” | „[^„“”]+[“”"]
+      | «[^«»]+» | »[^«»]+« | ‹[^‹›]+› | 「[^「」]+」 | 『[^『』]+』
       | (?<![\w.,!?])['‘‚](?!\s|(?:s|n|em|til|cause|\d\ds?)\b) (?:[^'‘’]|(?<=\w)['’](?=\w))+ (?<!\s)['’‘](?!\w)""",
     re.VERBOSE,
 )

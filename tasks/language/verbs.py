@@ -40,13 +40,22 @@ def parse(sentence: str) -> list[Word]:
     for word in words[1:]:
         if word.text.istitle() and word.tag not in {"PRP", "DT", "RB", "IN", "PRP$", "CC"}:
             word.tag = "NNP"
+    earlier: list[Word] = []
     clause_has_verb = False
     for index, word in enumerate(words):
-        earlier = [w for w in words[:index] if w.tag != "RB" or w.lower == "then"]
         later = [w for w in words[index + 1 : index + 4] if not _is_filler(w)]
         word.verb = _is_verb(word, earlier, later[0] if later else None, clause_has_verb)
         clause_has_verb = word.verb or (clause_has_verb and word.lower not in CLAUSE_OPENERS)
+        if word.tag != "RB" or word.lower == "then":
+            earlier.append(word)
     return words
+
+
+def usual_tag(word: str) -> str | None:
+    """None for a word that is not in the tagger's English lexicon, which lists abbreviations with their full stop."""
+    from textblob.en import lexicon
+
+    return lexicon.get(word)
 
 
 def count_verbs(sentence: str) -> int:
@@ -81,10 +90,10 @@ def _is_verb(word: Word, earlier: list[Word], following: Word | None, clause_has
         return previous.lower in AUXILIARIES | CLAUSE_OPENERS or (takes_object and previous.tag != "JJ")
     if previous.tag in {"TO", "MD"}:
         return following is not None and following.tag in {"DT", "PRP", "PRP$", "NNP", "RP"}
-    third_person = word.tag == "NNS" or (word.lower.endswith("s") and not word.lower.endswith("ss"))
+    third_person = word.lower.endswith("s") and not word.lower.endswith("ss")
     if previous.lower in JOINERS:
-        verbs = [w.lower for w in earlier if w.verb]
-        agrees = bool(verbs) and verbs[-1].endswith("s") == third_person
+        last_verb = next((w for w in reversed(earlier) if w.verb), None)
+        agrees = last_verb is not None and last_verb.lower.endswith("s") == third_person
         return agrees and (takes_object or previous.lower == "then" or (third_person and word.lower in GESTURES))
     if previous.tag in SUBJECTS and not previous.verb:
         if not clause_has_verb:

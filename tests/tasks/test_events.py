@@ -1,11 +1,21 @@
 import json
+import re
+import subprocess
+import sys
 from collections import Counter
+from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
+from mamba_vmr.base.quotes import quoted
+from mamba_vmr.tasks.language import events as splitter
 from mamba_vmr.tasks.language.events import MAX_EVENTS, split_events
-from mamba_vmr.tasks.language.verbs import count_verbs
+from mamba_vmr.tasks.language.verbs import count_verbs, parse
+
+
+def texts(query):
+    return [event.text for event in split_events(query)]
 
 
 @pytest.mark.parametrize(
@@ -25,10 +35,84 @@ from mamba_vmr.tasks.language.verbs import count_verbs
         ("a man holds a cup and a plate", None),
         ("children are eating and a man is talking", None),
         ("the day before christmas", None),
+        ("a woman cleans up after her dog", None),
+        ("a man drinks coffee after dinner", None),
+        ("a man sits before a computer", None),
+        ("a man sits before a computer typing a letter", None),
+        ("he drinks coffee after dinner and a dog barks", ["he drinks coffee after dinner", "a dog barks"]),
+        ("he goes for a run after he eats", ["he eats", "he goes for a run"]),
+        ("a man waves after a woman who is blind sings", ["a woman who is blind sings", "a man waves"]),
+        ("Before a city at night with fireworks, a man sings", ["a man sings", "a city at night with fireworks"]),
+        ("Wilson looks at him. Ted smiles", ["Wilson looks at him", "Ted smiles"]),
+        ("Ann points at Ted after Ted sings", ["Ted sings", "Ann points at Ted"]),
+        ("a girl sings, then man in black talks", ["a girl sings", "man in black talks"]),
+        ("men wrestle after a clown with a red nose", ["a clown with a red nose", "men wrestle"]),
+        ("Mr. A points at Dr. O'Malley", None),
     ],
 )
 def test_events_come_in_the_order_in_which_they_happen(query, events):
-    assert [event.text for event in split_events(query)] == (events or [query])
+    assert texts(query) == (events or [query])
+
+
+def test_labelled_sentences_of_each_kind_are_read_right():
+    """Abbreviations, quotations, idioms, prepositions, order and other languages. The labels are a model's."""
+    lines = [line.split(" => ") for line in (Path(__file__).parent / "sentences.txt").read_text().splitlines()]
+    events = {line[0]: line[-1].split(" | ") for line in lines if not line[0].startswith("#")}
+    assert {query: texts(query) for query in events} == events
+
+
+@pytest.mark.parametrize(
+    ("query", "phrases"),
+    [
+        ('he says "stop" and “go on”', ["stop", "go on"]),
+        ("il dit « bonjour », er sagt „ja“ und »nein«", ["bonjour", "ja", "nein"]),
+        ("she says 'I can't' to the boys' mother", ["I can't"]),
+        ("Ann’s dog doesn’t like ‘sit’", ["sit"]),
+        ("rock 'n' roll in the '80s at the Smiths' house", []),
+        ('a 40" screen and a 27" one', []),
+        ('he says "wait', []),
+    ],
+)
+def test_quotation_marks_are_told_from_apostrophes_and_inches(query, phrases):
+    assert quoted(query) == phrases
+
+
+JOINING = ["and", "then", "after", "before", "that", "first", "next", ",", ".", ";"]
+TELLING = ["he", "Ann", "walks", "eats", "is", "sitting", "a", "dog", "dinner", "U.S.", "Prof.", "Ann's", "é", "𠀀"]
+PHRASES = st.lists(st.sampled_from(JOINING + TELLING), min_size=1, max_size=20).map(" ".join)
+
+
+@settings(derandomize=True, deadline=None, max_examples=300)
+@given(PHRASES)
+def test_only_connectives_are_lost_and_no_word_is_invented(query):
+    def words(text):
+        return Counter(word for word in re.findall(r"\w+", text) if word not in JOINING)
+
+    before, after = words(query), words(" ".join(texts(query)))
+    assert set(after) == set(before) and after >= before
+
+
+@settings(derandomize=True, deadline=None, max_examples=300)
+@given(PHRASES, PHRASES, PHRASES, st.sampled_from(['""', "“”", "«»", "„“", "''", "‘’"]))
+def test_a_quotation_is_never_cut(left, inside, right, marks):
+    quotation = f"{marks[0]}{inside}{marks[1]}"
+    assert any(quotation in text for text in texts(f"{left} {quotation} {right}"))
+
+
+@pytest.mark.parametrize("unit", ["he walks and ", "he walks, a cup, ", "he eats after ", "he sits before a cup "])
+def test_the_words_tagged_grow_in_proportion_to_the_query(unit, monkeypatch):
+    def tagged(repeats):
+        parsed = []
+        monkeypatch.setattr(splitter, "parse", lambda text: parsed.append(text) or parse(text))
+        split_events(unit * repeats)
+        return len("".join(parsed))
+
+    assert tagged(120) < 5 * tagged(30)
+
+
+def test_a_plain_query_does_not_load_the_tagger():
+    code = f"import sys, {splitter.__name__} as s; s.split_events('a sign: “Stop, then go”.'); print(*sys.modules)"
+    assert "textblob" not in subprocess.check_output([sys.executable, "-c", code], text=True)
 
 
 @given(
