@@ -7,6 +7,8 @@ from typing import NamedTuple
 from ...base.quotes import QUOTATION
 from .verbs import AUXILIARIES, CLAUSE_OPENERS, Word, parse, usual_tag
 
+SPLITTER_VERSION = 2
+"""Raise it when a query gets other events or another count of verbs: stored splits are keyed by it."""
 MAX_EVENTS = 8
 CONNECTIVE = re.compile(r"\b(?:and|then|before|after|afterwards?|followed)\b", re.IGNORECASE)
 DOTTED = re.compile(r"(?<![\w.'’])(\w+(?:\.\w+)*)\.(?=\s+(\w+\.?)|[,;])")
