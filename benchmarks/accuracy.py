@@ -25,7 +25,7 @@ def main(work: Path) -> None:
         for seed in range(3 if preset == "default" else 1):
             pipeline = Pipeline(dataset(name, model__preset=preset, train__seed=seed), workspace)
             runs.append({(m["task"], m["subset"], m["metric"]): m["value"] for m in pipeline.run().metrics})
-            table, key = pipeline.stages["train"].table, pipeline.build.model_key
+            table, key = pipeline.stages["train"].table, pipeline.model_key
             for history in table.read([key or ""], "history").values():
                 best = table.read([key], "best_epoch")[key]
                 training_s.append(sum(epoch["seconds"] for epoch in json.loads(history)[:best]))
@@ -42,11 +42,12 @@ def main(work: Path) -> None:
 
 def query_blind(name: str, pipeline: Pipeline) -> None:
     """The one stretch, as shares of the video, that does best on the training split. Without one, on `val` itself."""
-    items = [item for item in pipeline.build.items if item.status == "ok"]
-    durations = pipeline.stages["embed-videos"].table.read((item.video.features_key for item in items), "duration_s")
+    items = [item for item in pipeline.data.items if item.status == "ok"]
+    videos = pipeline.bound["embed-videos"]
+    durations = videos.column("duration_s")
 
     def recalls(shares: tuple[float, float], group: list) -> dict[str, float]:
-        answers = [np.array([[*np.multiply(shares, durations[item.video.features_key]), 0]]) for item in group]
+        answers = [np.array([[*np.multiply(shares, durations[videos.keys[item.video]]), 0]]) for item in group]
         values = moment_values(Ranking.of(answers), [item.query.spans for item in group])
         return {metric: 100 * float(values[metric].mean()) for metric in RECALLS}
 

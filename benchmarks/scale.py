@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
 import numpy as np
@@ -15,7 +15,8 @@ from mamba_vmr.storage import views
 from mamba_vmr.storage.workspace import Workspace
 from mamba_vmr.tasks.engine import runner
 from mamba_vmr.tasks.engine.config import load_settings
-from mamba_vmr.tasks.engine.stage import Demand, Ledger, Row, Stage
+from mamba_vmr.tasks.engine.demand import Demand, Ledger, Row
+from mamba_vmr.tasks.engine.stage import Stage
 from mamba_vmr.tasks.pipeline import graph
 from mamba_vmr.tasks.pipeline.run import Pipeline
 from mamba_vmr.tasks.priors.render import Render, clip_file
@@ -56,7 +57,7 @@ def main(work: Path) -> None:
             peak_GB=peak,
             computed=(folder / "computed.json").read_text(),
         )
-        connection = views.connect(Workspace(folder / "workspace"), list(graph.STAGES))
+        connection = views.connect(Workspace(folder / "workspace"), graph.schemas())
         report(
             f"{queries} queries, joined with prompts and priors",
             seconds=seconds(lambda c=connection: c.sql(JOIN).fetchall()),
@@ -131,17 +132,21 @@ def stand_ins() -> Iterator[None]:
     }
     with contextlib.ExitStack() as stack:
         for name, answer in answers.items():
-            compute = lambda stage, rows, answer=answer: (answer(stage, row) for row in rows)  # noqa: E731
+            compute = lambda stage, rows, answer=answer: (stage.output(**answer(stage, row)) for row in rows)  # noqa: E731
             stack.enter_context(mock.patch.multiple(graph.STAGES[name], compute=compute, check=lambda *_: None))
         stack.enter_context(mock.patch.object(Render, "most_rows", runner.shard_rows(45, Render)))
         yield
+
+
+class Nothing(NamedTuple):
+    pass
 
 
 class Waiting(Stage):
     """Each row waits, as one that asks a remote server does."""
 
     name = "waiting"
-    columns = {}  # noqa: RUF012
+    output = Nothing
 
     def identity(self) -> Any:
         return self.settings.run.workers
@@ -149,12 +154,8 @@ class Waiting(Stage):
     def typical_seconds(self) -> float:
         return 1
 
-    def bind(self, build: Any, demand: Demand) -> None:
-        for number in build:
-            demand.add("a row", number)
-
-    def compute(self, rows: list[Row]) -> list[dict]:
-        return [time.sleep(1) or {} for _ in rows]
+    def compute(self, rows: list[Row]) -> list[Nothing]:
+        return [time.sleep(1) or Nothing() for _ in rows]
 
 
 def workers(work: Path) -> None:
@@ -172,7 +173,9 @@ def workers(work: Path) -> None:
             stage = Waiting(dataset("reels", run__workers=count, run__shard_rows=4), workspace)
             with executor_for(stage.settings, runner.Observer()) as executor:
                 for rows in (range(-4 * count, 0), range(64)):  # The first round lets the workers import.
-                    stage.bind(rows, demand := Demand(stage, Ledger()))
+                    demand = Demand(stage, Ledger())
+                    for number in rows:
+                        demand.add("a row", number)
                     tally, started = runner.survey(stage, demand, Ledger()), time.perf_counter()
                     runner.compute(stage, tally, Ledger(), executor, runner.Observer())
                     took[count] = time.perf_counter() - started

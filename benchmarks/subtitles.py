@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 from mamba_vmr.storage.workspace import Workspace
-from mamba_vmr.tasks.engine.stage import Row
+from mamba_vmr.tasks.engine.demand import Row
 from mamba_vmr.tasks.language.connection import connect
 from mamba_vmr.tasks.language.events import split_events
 from mamba_vmr.tasks.language.score_subtitles import ScoreSubtitles, best_lines
@@ -32,9 +32,7 @@ def main(work: Path) -> None:
     transcripts = {video["video_id"]: video["transcript"] for video in json.loads((folder / "videos.json").read_text())}
     questions = sorted(json.loads((folder / "dev.json").read_text()), key=lambda question: question["video_id"])
     inputs = [([event.text for event in split_events(q["question"])], transcripts[q["video_id"]]) for q in questions]
-    ours = [
-        row["scores"] for row in ScoreSubtitles(dataset("reels"), workspace).compute([Row("", "", i) for i in inputs])
-    ]
+    ours = [row.scores for row in ScoreSubtitles(dataset("reels"), workspace).compute([Row("", "", i) for i in inputs])]
     baseline = [bm25(question["question"], transcripts[question["video_id"]]) for question in questions]
     report(f"top 3 of {len(questions)} questions", builtin=_found(ours, questions), bm25=_found(baseline, questions))
 

@@ -30,8 +30,8 @@ def demo(
     say(f"writing sample videos to {folder}")
     pipeline = Pipeline(*open_config(str(write_sample(folder)), set, workspace or str(folder / "workspace")))
     _conclude(_run(pipeline), as_json=False)
-    item = next(item for item in pipeline.build.items if item.split == "val")
-    video, start_s, end_s, _ = answers(pipeline.workspace, [query_row(item)])["svmr"][0][0]
+    item = next(item for item in pipeline.data.items if item.split == "val")
+    video, start_s, end_s, _ = answers(pipeline.workspace, [query_row(item, pipeline.bound)])["svmr"][0][0]
     true_start_s, true_end_s = item.query.spans[0]
     print(f'\n"{item.query.text}"\nis in {video} from {start_s:.1f} s to {end_s:.1f} s', end=" ")
     print(f"(truly {true_start_s:.1f} s to {true_end_s:.1f} s).\n\nTry:")
@@ -56,7 +56,7 @@ def plan(
     from ..tasks.pipeline.run import Pipeline, duration
 
     pipeline = Pipeline(*open_config(config, set, workspace), choose(until, only), limit=limit)
-    for note in pipeline.build.notes:
+    for note in pipeline.notes:
         say(note)
     estimates = pipeline.plan()
     show(

@@ -20,7 +20,7 @@ def sql(statement: str, workspace: Place = None, json: Json = False) -> None:
     if not store.exists("views.sql"):
         views.publish(store, graph.schemas())
     try:
-        rows = views.query(store, list(graph.STAGES), statement)
+        rows = views.query(store, graph.schemas(), statement)
     except duckdb.Error as error:
         raise UserError(str(error).partition("\n\nLINE")[0]) from error
     show(rows, json) if rows or json else say("no rows")

@@ -9,10 +9,10 @@ import numpy as np
 
 from ..base.errors import RowError, UserError
 from ..storage.workspace import Workspace
+from ..tasks.engine.demand import Row
 from ..tasks.engine.encoders import clip_encoder
-from ..tasks.engine.runner import Observer
+from ..tasks.engine.runner import Observer, ensure
 from ..tasks.engine.settings import Settings
-from ..tasks.engine.stage import Row
 from ..tasks.language.backend import LanguageStage
 from ..tasks.language.decompose import Decompose
 from ..tasks.language.events import Event
@@ -21,7 +21,6 @@ from ..tasks.priors.embed_priors import EmbedPriors, clip_prior, storyboards
 from ..tasks.priors.render import Render
 from ..tasks.text.embed_text import embed_texts, query_texts
 from ..tasks.training.examples import QueryArrays
-from .indexing import ensure
 
 
 @dataclass(frozen=True)
@@ -43,10 +42,10 @@ def ask(query: str, like: Path | None, spoken: bool, settings: Settings, workspa
     example = _example(like, settings) if like else None
     texts = next(embed_texts([(query_texts(query, events), True, spoken)], settings))
     is_plain = not any(event.clause or not event.stated for event in events)
-    storyboard = texts["vectors"][1:-1] if is_plain else storyboards([events], clip)[0]
+    storyboard = texts.vectors[1:-1] if is_plain else storyboards([events], clip)[0]
     prior = example if like else storyboard if settings.prior.source == "storyboard" else prior
-    sentences = texts["sentence_vectors"] * bool(query)
-    return Question(events, QueryArrays(texts["vectors"], sentences, prior), storyboard, example, bool(query))
+    sentences = texts.sentence_vectors * bool(query)
+    return Question(events, QueryArrays(texts.vectors, sentences, prior), storyboard, example, bool(query))
 
 
 def _answer(stage: LanguageStage, function: Any, input: Any) -> Any:
@@ -59,7 +58,7 @@ def _answer(stage: LanguageStage, function: Any, input: Any) -> Any:
 def _rendered(query: str, events: list[Event], settings: Settings, workspace: Workspace) -> np.ndarray:
     render, fuse, embed = Render(settings, workspace), Fuse(settings, workspace), EmbedPriors(settings, workspace)
     render.check()
-    content = _answer(fuse, fuse.fuse, (query, [event.text for event in events], []))["prompt"]
+    content = _answer(fuse, fuse.fuse, (query, [event.text for event in events], [])).prompt
     for stage in (render, embed):
         keys, failures = ensure(stage, {0: content}, lambda demand, own: demand.add("the query", own), Observer())
         if failures:

@@ -2,28 +2,25 @@
 
 import contextlib
 import json
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from ..media.subtitle_files import NO_SUBTITLES, subtitles_beside
 from ..storage import leases
 from ..storage.keys import digest
 from ..storage.workspace import Workspace
-from ..tasks.engine import runner
-from ..tasks.engine.runner import Observer
+from ..tasks.engine.demand import Demand
+from ..tasks.engine.runner import Observer, ensure
 from ..tasks.engine.settings import Settings
-from ..tasks.engine.shards import Executor
-from ..tasks.engine.stage import Demand, Failure, Ledger, Stage, printable
+from ..tasks.engine.stage import Stage, printable
 from ..tasks.text.embed_text import EmbedText
 from ..tasks.tracks.read_subtitles import ReadSubtitles
 from ..tasks.tracks.spoken import ReadTrack, Transcribe
 from ..tasks.training.keys import VideoKeys
 from ..tasks.video.embed_videos import EmbedVideos
 from .results import Skipped
-
-K = TypeVar("K", bound=Hashable)
 
 
 @dataclass(frozen=True)
@@ -90,23 +87,6 @@ def index(
         finally:
             workspace.hashes.save()
     return Indexed({v: VideoKeys(key, lines.get(v), texts.get(v)) for v, key in features.items()}, skipped)
-
-
-def ensure(
-    stage: Stage, inputs: Mapping[K, Any], ask: Callable[[Demand, Any], str], observer: Observer
-) -> tuple[dict[K, str], dict[K, Failure]]:
-    """Compute the rows of `inputs` that are missing. Returns the keys of those that are stored, and the failures."""
-    ledger = Ledger()
-    demand = Demand(stage, ledger)
-    keys = {name: ask(demand, input) for name, input in inputs.items()}
-    tally = runner.survey(stage, demand, ledger)
-    if tally.todo:
-        stage.workspace.hashes.save()
-        runner.compute(stage, tally, ledger, Executor(), observer)
-    for file in stage.table.tidy():
-        observer.note(runner.SET_ASIDE.format(file))
-    done = {name: key for name, key in keys.items() if key in ledger.done}
-    return done, {name: ledger.failed[key] for name, key in keys.items() if key in ledger.failed}
 
 
 def _hash_with_progress(videos: list[Path], workspace: Workspace, observer: Observer) -> None:

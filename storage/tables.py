@@ -3,7 +3,7 @@
 import functools
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, KeysView, Sequence
+from collections.abc import Container, Iterable, Iterator, KeysView, Mapping, Sequence
 from typing import Any
 
 import orjson
@@ -16,13 +16,15 @@ from .workspace import Workspace
 
 COMMON = {"key": pa.string(), "writer": pa.string(), "variant": pa.string(), "seconds": pa.float64()}
 """`writer` sorts by commit time, and a key's earliest row wins. `variant` hashes the stage's own settings."""
+FILE_BYTES = "file_bytes"
+"""The last column: the size of the files that belong to a row."""
 EMPTY = "empty.parquet"
 """A file without rows, which lets SQL read a table before anything is committed."""
 MERGED_BYTES = 64 * 2**20
 
 
 def schema_of(columns: dict[str, pa.DataType]) -> pa.Schema:
-    return pa.schema(COMMON | columns)
+    return pa.schema(COMMON | columns | {FILE_BYTES: pa.int64()})
 
 
 @functools.lru_cache(maxsize=256)
@@ -95,9 +97,20 @@ class Table:
                     table = table.filter(pa.array([key in wanted for key in self._files[name][1]]))
                 yield table
 
-    def commit(self, rows: Sequence[dict[str, Any]], schema: pa.Schema) -> None:
+    def lacking_files(self, files: Mapping[str, Sequence[str]]) -> set[str]:
+        """The keys among `files` of which one is gone or empty, or has not the size that it had at the commit."""
+        folders = {name.rpartition("/")[0] for names in files.values() for name in names}
+        sizes = {f"{folder}/{name}": size for folder in folders for name, size in self.workspace.list(folder).items()}
+        committed = self.read(files, FILE_BYTES)
+        now = {key: [sizes.get(name, 0) for name in names] for key, names in files.items()}
+        return {key for key, own in now.items() if not all(own) or committed.get(key) not in (None, sum(own))}
+
+    def commit(self, rows: Sequence[dict[str, Any]], schema: pa.Schema, replacing: Container[str] = ()) -> None:
+        """The rows of the keys in `replacing` get a `writer` that sorts before all earlier ones, and so they win."""
         writer = unique_name()
-        self.add_file(to_table([{**row, "writer": writer} for row in rows], schema), writer)
+        first = f"!{2**63 - time.time_ns()}-{writer}"
+        rows = [{**row, "writer": first if row["key"] in replacing else writer} for row in rows]
+        self.add_file(to_table(rows, schema), writer)
 
     def add_file(self, table: pa.Table, name: str | None = None) -> None:
         name, data = f"{name or unique_name()}.parquet", to_parquet(table)
@@ -112,10 +125,10 @@ class Table:
             waiting.append(part)
             rows, size = rows + len(part), size + part.nbytes
             if size > MERGED_BYTES:
-                self.add_file(pa.concat_tables(waiting))
+                self.add_file(pa.concat_tables(waiting, promote_options="default"))
                 waiting, size = [], 0
         if waiting:
-            self.add_file(pa.concat_tables(waiting))
+            self.add_file(pa.concat_tables(waiting, promote_options="default"))
         return rows
 
     def seconds_per_row(self, variant: str) -> float | None:

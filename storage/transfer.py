@@ -7,6 +7,7 @@ from collections.abc import Callable
 import pyarrow as pa
 
 from . import leases, manifests
+from .arrow import with_columns
 from .tables import open_table
 from .workspace import Workspace, WorkspaceError
 
@@ -32,7 +33,7 @@ def copy_build(
                 target.write(media_of(key), source.read(media_of(key)))
         for name, schema in schemas.items():
             origin, table = open_table(source, name), open_table(target, name)
-            copied[name] = table.add_merged(part.cast(schema) for part in origin.scan(keys - table.keys()))
+            copied[name] = table.add_merged(with_columns(part, schema) for part in origin.scan(keys - table.keys()))
             if file := origin.first_damaged:
                 raise WorkspaceError(f"{source.path(file)} is damaged; copy it again")
         # The manifest keeps the rows from `gc`. It holds neither the exporter's paths nor their config.

@@ -23,28 +23,28 @@ def publish(workspace: Workspace, schemas: dict[str, pa.Schema]) -> None:
     for name, schema in empty.items():
         if not workspace.exists(name) or is_damaged(workspace, name):
             workspace.write(name, to_parquet(schema.empty_table()))
-    workspace.write("views.sql", definitions(workspace, list(schemas)).encode())
+    workspace.write("views.sql", definitions(workspace, schemas).encode())
 
 
-def connect(workspace: Workspace, stages: list[str]) -> "duckdb.DuckDBPyConnection":
+def connect(workspace: Workspace, schemas: dict[str, pa.Schema]) -> "duckdb.DuckDBPyConnection":
     import duckdb
 
     connection = duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": ""})
     if not workspace.is_local:
         connection.register_filesystem(workspace.fs)
     try:
-        connection.execute(definitions(workspace, stages))
+        connection.execute(definitions(workspace, schemas))
     except duckdb.Error:
-        connection.execute(definitions(workspace, stages, empty_first=True))
+        connection.execute(definitions(workspace, schemas, empty_first=True))
     return connection
 
 
-def query(workspace: Workspace, stages: list[str], statement: str) -> list[dict[str, Any]]:
+def query(workspace: Workspace, schemas: dict[str, pa.Schema], statement: str) -> list[dict[str, Any]]:
     """A damaged file fails only the statements that read it."""
     import duckdb
 
     try:
-        result = connect(workspace, stages).sql(statement)
+        result = connect(workspace, schemas).sql(statement)
         return result.to_arrow_table().to_pylist() if result is not None else []
     except (duckdb.Error, OSError) as error:
         message = str(error)
@@ -56,21 +56,26 @@ def query(workspace: Workspace, stages: list[str], statement: str) -> list[dict[
         raise
 
 
-def definitions(workspace: Workspace, stages: list[str], empty_first: bool = False) -> str:
-    """DuckDB takes a view's columns and its likely size from its first file. `empty_first` avoids a damaged one."""
+def definitions(workspace: Workspace, schemas: dict[str, pa.Schema], empty_first: bool = False) -> str:
+    """DuckDB opens a view's first file, and guesses its size from that. `empty_first` avoids a damaged one."""
 
-    def files(pattern: str, empty: str) -> str:
+    def files(pattern: str, empty: str, schema: pa.Schema) -> str:
         names = [empty] * empty_first + [pattern]
         paths = ", ".join(_quoted(f"{glob.escape(workspace.location)}/{name}") for name in names)
-        return f"read_parquet([{paths}], hive_partitioning = false)"
+        # With a schema, a column that an older file lacks is null. `union_by_name` would open every file for that.
+        columns = (
+            f"'{f.name}': {{name: '{f.name}', type: '{_sql_type(f.type)}', default_value: NULL}}" for f in schema
+        )
+        return f"read_parquet([{paths}], hive_partitioning = false, schema = MAP {{{', '.join(columns)}}})"
 
     sources = {
-        f"manifest_{part}": "FROM " + files(f"builds/*/{part}.parquet", f"builds/{manifests.EMPTY}/{part}.parquet")
-        for part in manifests.SCHEMAS
+        f"manifest_{part}": "FROM "
+        + files(f"builds/*/{part}.parquet", f"builds/{manifests.EMPTY}/{part}.parquet", schema)
+        for part, schema in manifests.SCHEMAS.items()
     }
-    for stage in stages:
+    for stage, schema in schemas.items():
         # Joining to the winners, unlike a window over the rows, never has to hold the vectors.
-        rows = files(f"tables/{stage}/*.parquet", f"tables/{stage}/{tables.EMPTY}")
+        rows = files(f"tables/{stage}/*.parquet", f"tables/{stage}/{tables.EMPTY}", schema)
         sources[_rows(stage)] = (
             f"SELECT r.* FROM {rows} r\nSEMI JOIN (SELECT key, min(filename) AS file, writer FROM {rows}\n"
             "GROUP BY key, writer QUALIFY writer = min(writer) OVER (PARTITION BY key)) w\n"
@@ -79,8 +84,16 @@ def definitions(workspace: Workspace, stages: list[str], empty_first: bool = Fal
     return Template(Path(__file__).with_suffix(".sql").read_text()).substitute(
         sources="\n".join(f"CREATE OR REPLACE TEMP VIEW {name} AS {body};" for name, body in sources.items()),
         root=_quoted(workspace.path("")),
-        timings=" UNION ALL ".join(f"SELECT '{stage}' AS stage, seconds FROM {_rows(stage)}" for stage in stages),
+        timings=" UNION ALL ".join(f"SELECT '{stage}' AS stage, seconds FROM {_rows(stage)}" for stage in schemas),
     )
+
+
+def _sql_type(kind: pa.DataType) -> str:
+    if pa.types.is_list(kind):
+        return f"{_sql_type(kind.value_type)}[]"
+    if pa.types.is_struct(kind):
+        return "STRUCT(" + ", ".join(f'"{field.name}" {_sql_type(field.type)}' for field in kind) + ")"
+    return {"halffloat": "float", "int8": "tinyint", "timestamp[us]": "timestamp"}.get(str(kind), str(kind))
 
 
 def _rows(stage: str) -> str:

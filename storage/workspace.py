@@ -95,6 +95,9 @@ class Workspace:
     def exists(self, name: str) -> bool:
         return self.fs.exists(self.path(name))
 
+    def size(self, name: str) -> int:
+        return self.fs.size(self.path(name))
+
     def open(self, name: str) -> IO[bytes]:
         return self.fs.open(self.path(name), "rb")
 

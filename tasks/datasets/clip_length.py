@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ...base.errors import UserError
-from ..engine.build import Item
-from .features import FeatureSource
+from ...media.features import FeatureSource
+from ..engine.dataset import Item
 
 SAMPLES = (20, 300)
 """How many videos' lengths are read: a few, and many only if those leave a doubt."""

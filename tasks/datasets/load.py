@@ -5,24 +5,23 @@ from pathlib import Path
 from ...base import limits
 from ...base.errors import UserError
 from ...base.text import json_records, read_text
+from ...media.features import FeatureSource, find_features
 from ...media.files import VIDEO_SUFFIXES, walk
 from ...media.subtitle_files import SUBTITLE_SUFFIXES, SubtitleFiles, language_code, subtitles_beside
 from ...media.subtitles import read_tvqa
-from ...storage.workspace import Workspace
-from ..engine.build import Build, Item, Scope, Video
+from ..engine.dataset import Dataset, Item, Query, Scope, Video
 from ..engine.settings import DatasetSettings, Settings
 from .annotations import read_annotations
 from .clip_length import check_clip_length
-from .features import FeatureSource, find_features
 from .names import NameIndex
-from .notes import note_annotations
+from .notes import annotation_notes
 
 SPLITS = ("train", "val", "test")
 CORPUS_SPLITS = {"test": "test_public"}
 """The names in TVR's list of videos, where they differ from ours."""
 
 
-def load_build(settings: Settings, workspace: Workspace, needs_videos: bool, limit: int | None = None) -> Build:
+def load_dataset(settings: Settings, needs_videos: bool = True, limit: int | None = None) -> Dataset:
     dataset = settings.dataset
     files = {split: path for split in SPLITS if (path := getattr(dataset, split))}
     if not files:
@@ -34,16 +33,7 @@ def load_build(settings: Settings, workspace: Workspace, needs_videos: bool, lim
         raise UserError("dataset: give `videos` or `features`, or stop at the priors with --until embed-priors")
 
     videos = _Videos(dataset)
-    annotated = [
-        Item(query, split, videos.named(query.video) if query.video else None)
-        for split, path in files.items()
-        for query in read_annotations(path)
-    ]
-    for item in annotated:
-        if item.video and item.video.source is None and videos.sources:
-            item.status = "missing video"
-        elif item.query.spans and not item.query.valid_spans:
-            item.status = "invalid span"
+    annotated = [videos.item(query, split) for split, path in files.items() for query in read_annotations(path)]
     if needs_videos and not any(video.source for video in videos.found.values()) and any(i.video for i in annotated):
         example = next(iter(videos.found))
         raise UserError(f"{dataset.videos or dataset.features} holds none of the annotated videos, such as {example}")
@@ -59,15 +49,18 @@ def load_build(settings: Settings, workspace: Workspace, needs_videos: bool, lim
         if split in files and settings.evaluation.corpus
     }
     used = [item.video for item in annotated if item.video] + [video for group in corpus.values() for video in group]
-    build = Build(settings, workspace, annotated, items, list(dict.fromkeys(used)), corpus, reads_videos=needs_videos)
-    _attach_subtitles(build)
+    subtitled = _with_subtitles(list(dict.fromkeys(used)), dataset)
+    final = {
+        item: Item(item.query, item.split, item.video and subtitled[item.video], item.status) for item in annotated
+    }
+    annotated, items = list(final.values()), [final[item] for item in items]
+    corpus = {split: [subtitled[video] for video in group] for split, group in corpus.items()}
+    scopes = []
     for item in items:
-        own = item.has_subtitles and settings.language.match_subtitles
-        item.scopes = [Scope("video")] * own + [Scope("query")] * (not own or item.split in corpus)
-    note_annotations(build)
-    if doubt:
-        build.note(doubt)
-    return build
+        own = bool(item.video and item.video.subtitles and settings.language.match_subtitles)
+        scopes += [Scope(item, item.video)] * own + [Scope(item)] * (not own or item.split in corpus)
+    notes = [*annotation_notes(annotated), *filter(None, [doubt])]
+    return Dataset(annotated, items, scopes, list(subtitled.values()), corpus, notes, needs_videos)
 
 
 class _Videos:
@@ -88,6 +81,12 @@ class _Videos:
             name = self._index.find(id)
             self.found[id] = Video(id, self.sources[name] if name else None)
         return self.found[id]
+
+    def item(self, query: Query, split: str) -> Item:
+        video = self.named(query.video) if query.video else None
+        if video and video.source is None and self.sources:
+            return Item(query, split, video, "missing video")
+        return Item(query, split, video, "invalid span" if query.spans and not query.valid_spans else "ok")
 
     def corpus(self, split: str, items: list[Item], whole: bool) -> list[Video]:
         """The listed videos, or else the annotated ones, or else those that no annotation names."""
@@ -124,24 +123,24 @@ def _pilot(items: list[Item], limit: int) -> list[Item]:
     return [item for item in items if item in chosen]
 
 
-def _attach_subtitles(build: Build) -> None:
-    root, language = build.settings.dataset.subtitles, build.settings.dataset.subtitle_language
+def _with_subtitles(videos: list[Video], dataset: DatasetSettings) -> dict[Video, Video]:
+    """Each video with its subtitles: those of `dataset.subtitles`, or else a file beside it."""
+    root, language = dataset.subtitles, dataset.subtitle_language
     if language_code(language) is None:
         raise UserError(f"dataset.subtitle_language: `{language}` is not a language such as `en`")
+    found: dict[Video, Path | list[tuple[str, float, float]]] = {}
     if root and root.is_file() and root.suffix.lower() not in SUBTITLE_SUFFIXES:
         cues = read_tvqa(root)
         index = NameIndex(cues)
-        for video in build.videos:
-            video.subtitles = (cues[name] or None) if (name := index.find(video.id)) else None
+        found = {video: cues[name] for video in videos if (name := index.find(video.id)) and cues[name]}
     elif root:
         files = SubtitleFiles(walk(root, SUBTITLE_SUFFIXES) if root.is_dir() else [root])
         index = NameIndex(files.names())
-        for video in build.videos:
-            chosen = files.choose(name, language) if (name := index.find(video.id)) else None
-            video.subtitles = chosen[0] if chosen else None
-    if root and not any(video.subtitles for video in build.videos) and build.videos:
-        raise UserError(f"dataset.subtitles: {root} has none for the annotated videos, such as {build.videos[0].id}")
-    bare = {video: video.source for video in build.videos if isinstance(video.source, Path) and not video.subtitles}
+        names = {video: name for video in videos if (name := index.find(video.id))}
+        found = {video: chosen[0] for video, name in names.items() if (chosen := files.choose(name, language))}
+    if root and videos and not found:
+        raise UserError(f"dataset.subtitles: {root} has none for the annotated videos, such as {videos[0].id}")
+    bare = {video: video.source for video in videos if isinstance(video.source, Path) and video not in found}
     beside = subtitles_beside(bare.values(), language)
-    for video, path in bare.items():
-        video.subtitles = beside[path][0] if path in beside else None
+    found |= {video: beside[path][0] for video, path in bare.items() if path in beside}
+    return {video: Video(video.id, video.source, found.get(video)) for video in videos}

@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from ...base.errors import UserError
+from ...media.features import FEATURE_SUFFIXES
 from ...media.files import VIDEO_SUFFIXES
 
-FEATURE_SUFFIXES = {".npz", ".npy", ".h5", ".hdf5"}
 SUFFIXES = VIDEO_SUFFIXES | FEATURE_SUFFIXES
 
 

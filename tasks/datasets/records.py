@@ -1,26 +1,11 @@
-"""The one record type that every annotation format is read into."""
+"""The checks that a query passes, whatever its annotation format."""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 from ...base import limits
 from ...base.errors import UserError
-
-
-@dataclass(frozen=True, slots=True)
-class Query:
-    id: int | str
-    text: str
-    video: str | None = None
-    spans: tuple[tuple[float, float], ...] = ()
-    """The true moments as annotated, in seconds."""
-    duration_s: float | None = None
-    type: str | None = None
-
-    @property
-    def valid_spans(self) -> list[tuple[float, float]]:
-        return [(start, end) for start, end in self.spans if max(start, 0) < end]
+from ..engine.dataset import Query
 
 
 def make_query(

@@ -1,13 +1,16 @@
 """The one runner: find the missing keys, cut them into shards, compute, commit, count."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 from ...storage.tables import open_table
+from .demand import BLOCKED, PENDING, Demand, Failure, Ledger, Row
 from .shards import FAILURES, Executor, Shard
-from .stage import Demand, Failure, Ledger, Row, Stage
+from .stage import Stage
 
+K = TypeVar("K", bound=Hashable)
 SHARD_SECONDS = 360
 OUTAGE_ROWS = 20
 """When this many rows in a row fail for a passing reason, something is down, and the rest are left for the next run."""
@@ -52,7 +55,7 @@ class Observer:
 
 def survey(stage: Stage, demand: Demand, ledger: Ledger, retry_failed: bool = False) -> Tally:
     """Sort the rows in `demand` into those stored, those known to fail and those to compute."""
-    tally = Tally(stage.name, blocked=demand.blocked, waiting=demand.waiting)
+    tally = Tally(stage.name, blocked=len(demand.unready_rows[BLOCKED]), waiting=len(demand.unready_rows[PENDING]))
     missing = stage.missing(demand.rows, stage.table.keys()) if demand.rows else set()
     known = {} if retry_failed else open_table(stage.workspace, FAILURES).read(missing, "failure")
     for key, row in demand.rows.items():
@@ -117,3 +120,20 @@ def compute(
         observer.advance(stage.name, shown)
     ledger.done.update(row.key for row in rows[:sent] if row.key not in ledger.failed)
     tally.todo = rows[sent:]
+
+
+def ensure(
+    stage: Stage, inputs: Mapping[K, Any], ask: Callable[[Demand, Any], str], observer: Observer
+) -> tuple[dict[K, str], dict[K, Failure]]:
+    """Compute the rows of `inputs` that are missing. Returns the keys of those that are stored, and the failures."""
+    ledger = Ledger()
+    demand = Demand(stage, ledger)
+    keys = {name: ask(demand, input) for name, input in inputs.items()}
+    tally = survey(stage, demand, ledger)
+    if tally.todo:
+        stage.workspace.hashes.save()
+        compute(stage, tally, ledger, Executor(), observer)
+    for file in stage.table.tidy():
+        observer.note(SET_ASIDE.format(file))
+    done = {name: key for name, key in keys.items() if key in ledger.done}
+    return done, {name: ledger.failed[key] for name, key in keys.items() if key in ledger.failed}

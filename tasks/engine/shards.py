@@ -1,4 +1,4 @@
-"""A shard: the rows that one task computes and commits as one file."""
+"""A shard: the rows that one task computes and commits."""
 
 import dataclasses
 import time
@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from ...base.errors import RowError
-from ...storage.tables import open_table, schema_of
+from ...storage.tables import FILE_BYTES, open_table, schema_of
 from . import residents
-from .stage import Failure, Row, Stage
+from .demand import Failure, Row
+from .stage import Result, Stage, file_state
 
 OnRow = Callable[..., None]
 """Called when a row is finished, or with the share of a slow row that is done."""
@@ -42,32 +43,61 @@ class Shard:
     def run(self, on_row: OnRow | None = None) -> Outcome:
         """Safe to repeat: rows that an earlier attempt or another run committed are not computed again."""
         stage, outcome = self.stage, Outcome(len(self.rows))
-        missing = stage.missing((row.key for row in self.rows), stage.table.recent_keys())
+        stored = stage.table.recent_keys()
+        missing = stage.missing((row.key for row in self.rows), stored)
         rows = [row for row in self.rows if row.key in missing]
-        finished, started = [], time.perf_counter()
+        replacing = {key for key in missing if key in stored}
+        results: list[tuple[Row, Result]] = []
         residents.release(keep=stage.family())
+        committed = previous = time.perf_counter()
+
+        def commit() -> None:
+            nonlocal committed, results
+            finished, results, seconds = results, [], time.perf_counter() - committed
+            outcome.seconds += seconds
+            self._commit(finished, seconds, replacing, outcome)
+            committed = time.perf_counter()
+
         stage.on_share = on_row
         try:
             for row, result in zip(rows, stage.compute(rows) if rows else (), strict=True):
-                if isinstance(result, RowError):
-                    failure = Failure(stage.name, row.key, row.subject, result.reason, str(result), result.permanent)
-                    outcome.failures.append(failure)
-                else:
-                    finished.append({"key": row.key, "variant": stage.variant, **result})
+                results.append((row, _unless_changed(row, result)))
+                now = time.perf_counter()
+                if now - committed + now - previous >= stage.commit_every_s:  # The next row may take as long.
+                    commit()
+                previous = now
                 if on_row:
                     on_row()
         finally:
             stage.on_share = None
-            # Also after Ctrl-C or an error, so that finished rows are kept.
-            outcome.seconds = time.perf_counter() - started
-            if finished:
-                seconds = outcome.seconds / (len(finished) + len(outcome.failures))
-                stage.table.commit([row | {"seconds": seconds} for row in finished], stage.schema())
-        if permanent := [failure for failure in outcome.failures if failure.permanent]:
-            rows = [{"key": failure.row_key, "failure": dataclasses.asdict(failure)} for failure in permanent]
-            open_table(stage.workspace, FAILURES).commit(rows, FAILURE_SCHEMA)
-        outcome.computed = len(finished)
+            commit()  # Also after Ctrl-C or an error, so that finished rows are kept.
         return outcome
+
+    def _commit(self, results: list[tuple[Row, Result]], seconds: float, replacing: set[str], outcome: Outcome) -> None:
+        stage, rows, failures = self.stage, [], []
+        for row, result in results:
+            if isinstance(result, RowError):
+                failures.append(Failure(stage.name, row.key, row.subject, result.reason, str(result), result.permanent))
+            else:
+                common = {"key": row.key, "variant": stage.variant, "seconds": seconds / len(results)}
+                size = sum(map(stage.workspace.size, stage.files(row.key))) or None
+                rows.append(common | result._asdict() | {FILE_BYTES: size})
+        if rows:
+            stage.table.commit(rows, stage.schema(), replacing)
+        if permanent := [{"key": f.row_key, "failure": dataclasses.asdict(f)} for f in failures if f.permanent]:
+            open_table(stage.workspace, FAILURES).commit(permanent, FAILURE_SCHEMA)
+        outcome.computed += len(rows)
+        outcome.failures += failures
+
+
+def _unless_changed(row: Row, result: Result) -> Result:
+    """What came of a file that is no longer as it was hashed says nothing about the content that the key stands for."""
+    if row.file is None:
+        return result
+    path, hashed = row.file
+    if (state := file_state(path)) is None:
+        return RowError("unreadable", "the file is gone, or cannot be reached", permanent=False)
+    return result if state == hashed else RowError("changed", "the file changed while it was read", permanent=False)
 
 
 class Executor:

@@ -1,105 +1,40 @@
-"""What a stage declares: its table, what its keys hash, and a function from inputs to rows."""
+"""What a stage declares: its row type, what its keys hash, and a function from inputs to rows."""
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Container, Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
 
 import pyarrow as pa
 
 from ...base.errors import RowError
-from ...storage.keys import digest
+from ...storage.arrow import columns_of, typed
+from ...storage.keys import digest, state_of
 from ...storage.tables import Table, open_table, schema_of
 from ...storage.workspace import Workspace
+from .dataset import Dataset
+from .demand import Bindings, Demand, I, Row, Upstream
 from .residents import LIGHT
 from .settings import Settings
 
-if TYPE_CHECKING:
-    from .build import Build
-
-PENDING = "pending"
-"""In place of a key: an input is still to be computed."""
-BLOCKED = "blocked"
-"""In place of a key: an input failed."""
-
-Result = dict[str, Any] | RowError
+O = TypeVar("O")  # noqa: E741
+Result: TypeAlias = O | RowError
 
 
-class Row(NamedTuple):
-    key: str
-    subject: str
-    """What a person would call it: a query or a file."""
-    input: Any
+class Stage(ABC, Generic[I, O]):
+    """From inputs of type `I` to rows of type `O`."""
 
-
-@dataclass(frozen=True)
-class Failure:
-    stage: str
-    row_key: str
-    subject: str
-    reason: str
-    message: str
-    permanent: bool
-
-
-@dataclass
-class Ledger:
-    """What has become of the keys of a build's stages so far."""
-
-    done: set[str] = field(default_factory=set)
-    failed: dict[str, Failure] = field(default_factory=dict)
-
-    def state(self, *keys: str | None) -> str | None:
-        """None once the rows of all `keys` are stored, and `BLOCKED` as soon as one of them cannot be."""
-        state = None
-        for key in keys:
-            if key is not None and key not in self.done:
-                if key == BLOCKED or key in self.failed:
-                    return BLOCKED
-                state = PENDING
-        return state
-
-
-class Demand:
-    """The rows that a build wants from one stage."""
-
-    def __init__(self, stage: "Stage", ledger: Ledger) -> None:
-        self.rows: dict[str, Row] = {}
-        self._unready: dict[str, set[Any]] = {PENDING: set(), BLOCKED: set()}
-        self._variant, self._ledger = stage.variant, ledger
-
-    @property
-    def waiting(self) -> int:
-        return len(self._unready[PENDING])
-
-    @property
-    def blocked(self) -> int:
-        return len(self._unready[BLOCKED])
-
-    def add(self, subject: str, content: Any, input: Any = None) -> str:
-        """Ask for the row whose output `content` decides. It is computed from `input`, or else from `content`."""
-        key = digest(self._variant, content)
-        if key not in self.rows:
-            self.rows[key] = Row(key, subject, content if input is None else input)
-        return key
-
-    def unready(self, row: Any, *keys: str | None) -> str | None:
-        """`PENDING` or `BLOCKED` unless all of `keys` are stored. Rows with an equal `row` count once."""
-        if state := self._ledger.state(*keys):
-            self._unready[state].add(row)
-        return state
-
-
-class Stage(ABC):
     name: ClassVar[str]
     version: ClassVar[int] = 1
     """Raise it when the same input gives another output."""
     needs: ClassVar[tuple[str, ...]] = ()
-    columns: ClassVar[dict[str, pa.DataType]]
+    output: ClassVar[type]
+    """`O`, a named tuple. Its fields are the table's columns; one that is added later is None in older rows."""
     most_rows = 5000
     """In one shard, however fast the rows are."""
+    commit_every_s = 20.0
+    """The most finished work that a kill may lose. At 0, each row is committed as soon as it is finished."""
     on_share: Callable[[float], None] | None = None
     """A stage with slow rows tells it what share of the current row is done."""
 
@@ -111,30 +46,46 @@ class Stage(ABC):
         """The models, prompts and settings that change the output. No path, URL, device or batch size."""
 
     @abstractmethod
-    def bind(self, build: "Build", demand: Demand) -> None:
-        """Add the rows that `build` needs to `demand`, and note their keys in `build`."""
-
-    @abstractmethod
-    def compute(self, rows: list[Row]) -> Iterable[Result]:
+    def compute(self, rows: list[Row[I]]) -> Iterable[Result[O]]:
         """A result for each row, in order."""
 
     @abstractmethod
     def typical_seconds(self) -> float:
         """A row's time, until one has been measured in the workspace."""
 
-    def absorb(self, build: "Build") -> None:  # noqa: B027
-        """Copy into `build` what later stages need of the rows stored so far."""
+    def bind(self, data: Dataset, upstream: Upstream, demand: Demand) -> Bindings:
+        """Add the rows that `data` needs to `demand`, and yield their keys. Only a stage of the pipeline binds."""
+        yield from ()
 
-    def check(self, build: "Build") -> None:  # noqa: B027
+    def notes(self, data: Dataset, demand: Demand) -> Iterable[str]:
+        """What the user should know about the rows stored so far."""
+        return ()
+
+    def check(self, data: Dataset) -> None:
         """Raise `UserError` if this machine cannot compute the rows. It is called before any stage starts."""
 
     def family(self) -> str:
         """The family of models that it loads."""
         return LIGHT
 
+    def files(self, key: str) -> Sequence[str]:
+        """The workspace's files that belong to a row. Once one is lost or changes in size, the row is made again."""
+        return ()
+
+    def unsound(self, keys: set[str]) -> Iterable[str]:
+        """Those of the stored `keys` whose rows are known to be bad. Rows that are computed again replace them."""
+        return ()
+
     def missing(self, keys: Iterable[str], stored: Container[str]) -> set[str]:
-        """Those of `keys` whose row is not in `stored`, or has lost a file that belongs to it."""
-        return {key for key in keys if key not in stored}
+        """Those of `keys` that have to be computed."""
+        keys = set(keys)
+        found = {key for key in keys if key in stored}
+        found -= self.table.lacking_files({key: files for key in found if (files := self.files(key))})
+        return keys - found.difference(self.unsound(found))
+
+    def cells(self, keys: Iterable[str], column: str) -> dict[str, Any]:
+        """One field of each stored row of `keys`, as `output` declares it."""
+        return typed(self.table.read(keys, column), self.output, column)
 
     @functools.cached_property
     def variant(self) -> str:
@@ -146,17 +97,18 @@ class Stage(ABC):
 
     @classmethod
     def schema(cls) -> pa.Schema:
-        return schema_of(cls.columns)
+        return schema_of(columns_of(cls.output))
 
     def ask_for_file(
         self, demand: Demand, path: Path, part: Any = None, input: Any = None, subject: object = None
     ) -> str:
         """Ask for the row of a file's content. An unreadable file gets a row too, which then fails with the cause."""
+        state = file_state(path)
         try:
             content = self.workspace.hashes.of(path)
         except OSError:
             content = f"unreadable {printable(path)}"
-        return demand.add(printable(subject or path), [content, part], input or path)
+        return demand.add(printable(subject or path), [content, part], input or path, (path, state))
 
     def model_identity(self, name: str, revision: str = "main") -> Any:
         """A hub model's name and revision, or the hash of a local model's files."""
@@ -166,17 +118,25 @@ class Stage(ABC):
         return self.model_identity(self.settings.encoder.model, self.settings.encoder.revision)
 
 
+def file_state(path: Path) -> str | None:
+    """None if it is gone."""
+    try:
+        return state_of(path)
+    except OSError:
+        return None
+
+
 def printable(path: object) -> str:
     """A file's name as valid Unicode, whatever bytes it has."""
     return str(path).encode(errors="backslashreplace").decode()
 
 
-def each(function: Any, rows: Iterable[Row]) -> Iterator[Result]:
+def each(function: Callable[[I], Result[O]], rows: Iterable[Row[I]]) -> Iterator[Result[O]]:
     """`function` of each row's input, or the error that it raised."""
     return (attempt(function, row.input) for row in rows)
 
 
-def attempt(function: Any, input: Any) -> Result:
+def attempt(function: Callable[[I], Result[O]], input: I) -> Result[O]:
     try:
         return function(input)
     except RowError as error:

@@ -1,23 +1,24 @@
 """What the language stages ask of a backend, and what they share."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
 from ...storage.workspace import Workspace
-from ..engine.build import Build
+from ..engine.dataset import Dataset
+from ..engine.demand import I, Row
 from ..engine.residents import LIGHT
 from ..engine.settings import Settings
-from ..engine.stage import Result, Row, Stage
+from ..engine.stage import O, Result, Stage
 from .builtin import Builtin
 from .events import Event
 from .prompts import load_prompts
 
 
 class Backend(Protocol):
-    def each(self, function: Any, rows: list[Row]) -> Iterable[Result]:
+    def each(self, function: Callable[[I], Result[O]], rows: list[Row[I]]) -> Iterable[Result[O]]:
         """`function` of each row's input, with as many at once as the backend gains from."""
         ...
 
@@ -37,7 +38,7 @@ def server_family(settings: Settings) -> str:
     return LIGHT if settings.language.url else "language"
 
 
-class LanguageStage(Stage):
+class LanguageStage(Stage[I, O]):
     def __init__(self, settings: Settings, workspace: Workspace) -> None:
         super().__init__(settings, workspace)
         # Read once, so that an edit during a run cannot store new output under the old keys.
@@ -56,7 +57,7 @@ class LanguageStage(Stage):
     def family(self) -> str:
         return server_family(self.settings) if self.on_server else LIGHT
 
-    def check(self, build: Build) -> None:
+    def check(self, data: Dataset) -> None:
         if self.on_server:
             from .connection import check_server
 

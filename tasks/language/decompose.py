@@ -1,23 +1,24 @@
 """The `decompose` stage: a query's events, in the order in which they happen."""
 
 from collections.abc import Iterable
-from typing import Any, ClassVar
+from typing import Any, NamedTuple
 
-import pyarrow as pa
-
-from ..engine.build import Build
-from ..engine.stage import Demand, Result, Row
+from ..engine.dataset import Dataset
+from ..engine.demand import Bindings, Demand, Row, Upstream
+from ..engine.stage import Result
 from .backend import LanguageStage
 from .events import Event
 from .verbs import count_verbs
 
 
-class Decompose(LanguageStage):
+class Decomposed(NamedTuple):
+    events: list[Event]
+    verbs: int
+
+
+class Decompose(LanguageStage[str, Decomposed]):
     name = "decompose"
-    columns: ClassVar = {
-        "events": pa.list_(pa.struct({"text": pa.string(), "stated": pa.bool_(), "clause": pa.string()})),
-        "verbs": pa.int32(),
-    }
+    output = Decomposed
 
     @property
     def on_server(self) -> bool:
@@ -29,20 +30,14 @@ class Decompose(LanguageStage):
     def typical_seconds(self) -> float:
         return 0.05 if self.on_server else 0.001
 
-    def bind(self, build: Build, demand: Demand) -> None:
-        for item in build.items:
-            item.decompose_key = demand.add(item.subject, item.query.text)
+    def bind(self, data: Dataset, upstream: Upstream, demand: Demand) -> Bindings:
+        return ((item, demand.add(item.subject, item.query.text)) for item in demand.unbound(data.items))
 
-    def absorb(self, build: Build) -> None:
-        stored = self.table.read((item.decompose_key for item in build.items), "events")
-        for item in build.items:
-            item.events = [Event(**event) for event in stored.get(item.decompose_key, ())]
-
-    def compute(self, rows: list[Row]) -> Iterable[Result]:
+    def compute(self, rows: list[Row[str]]) -> Iterable[Result[Decomposed]]:
         return self.backend.each(self._decompose, rows)
 
     def events_of(self, query: str) -> list[Event]:
         return self.backend.decompose(query) if self.settings.language.decompose else [Event(query)]
 
-    def _decompose(self, query: str) -> Result:
-        return {"events": [event._asdict() for event in self.events_of(query)], "verbs": count_verbs(query)}
+    def _decompose(self, query: str) -> Decomposed:
+        return Decomposed(self.events_of(query), count_verbs(query))

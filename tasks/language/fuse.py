@@ -2,19 +2,17 @@
 
 import functools
 import re
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, ClassVar
-
-import pyarrow as pa
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ...model.encoders.hub import model_folder
-from ...storage.tables import open_table
-from ..engine.build import Build
-from ..engine.stage import Demand, Result, Row
+from ..engine.dataset import Dataset
+from ..engine.demand import Bindings, Demand, Row, Upstream
+from ..engine.stage import Result
 from .backend import LanguageStage
 from .builtin import as_sentence
 from .prompts import fill
-from .score_subtitles import ScoreSubtitles, best_lines
+from .score_subtitles import best_lines
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
@@ -24,13 +22,22 @@ T5_VOCABULARY = "google-t5/t5-small"
 """Every size of T5 has the same vocabulary, so this one counts tokens for CogVideoX's."""
 
 
-class Fuse(LanguageStage):
+Story = tuple[str, list[str], list[tuple[str, str]]]
+"""A query, its events, and each kept line with the event that it matches best."""
+
+
+class Fused(NamedTuple):
+    prompt: str
+    narrative: str
+    reasons: list[str]
+    tokens: int
+    cut: bool
+
+
+class Fuse(LanguageStage[Story, Fused]):
     name = "fuse"
     needs = ("decompose", "score-subtitles")
-    columns: ClassVar = {"prompt": pa.string(), "narrative": pa.string(), "reasons": pa.list_(pa.string())} | {
-        "tokens": pa.int32(),
-        "cut": pa.bool_(),
-    }
+    output = Fused
 
     @property
     def on_server(self) -> bool:
@@ -43,36 +50,33 @@ class Fuse(LanguageStage):
     def typical_seconds(self) -> float:
         return 0.1 if self.on_server else 0.0005
 
-    def check(self, build: Build) -> None:
-        super().check(build)
+    def check(self, data: Dataset) -> None:
+        super().check(data)
         _tokenizer()
 
-    def bind(self, build: Build, demand: Demand) -> None:
-        language, table = self.settings.language, open_table(self.workspace, ScoreSubtitles.name)
-        keys = [item.scores_key for item in build.items if item.scores_key]
-        scores, best_events = table.read(keys, "scores"), table.read(keys, "best_events")
-        for item in build.items:
-            events = [event.text for event in item.events]
-            for scope in item.scopes:
-                video, key = (item.video, item.scores_key) if scope.name == "video" else (None, None)
-                if state := demand.unready((item.query.text, video), item.decompose_key, key):
-                    scope.fuse_key = state
-                    continue
-                kept = []
-                if video and key:
-                    scope.kept = best_lines(scores[key], language.top_k, language.threshold)
-                    kept = [(video.lines[line], events[best_events[key][line]]) for line in scope.kept]
-                scope.fuse_key = demand.add(item.subject, (item.query.text, events, kept))
+    def bind(self, data: Dataset, upstream: Upstream, demand: Demand) -> Bindings:
+        language = self.settings.language
+        decomposed, subtitles, scored = upstream["decompose"], upstream["read-subtitles"], upstream["score-subtitles"]
+        events, lines = decomposed.column("events"), subtitles.column("texts")
+        scores, best_events = scored.column("scores"), scored.column("best_events")
+        for scope in demand.unbound(data.scopes):
+            (item, video), scores_key = scope, scored.keys.get(scope)
+            if not (key := demand.unready((item.query.text, video), decomposed.keys[item], scores_key)):
+                texts, kept = [event.text for event in events[decomposed.keys[item]]], []
+                if scores_key:
+                    demand.details[scope] = best = best_lines(scores[scores_key], language.top_k, language.threshold)
+                    kept = [(lines[subtitles.keys[video]][n], texts[best_events[scores_key][n]]) for n in best]
+                key = demand.add(item.subject, (item.query.text, texts, kept))
+            yield scope, key
 
-    def absorb(self, build: Build) -> None:
-        keys = (scope.fuse_key for item in build.items for scope in item.scopes)
-        if cuts := sum(self.table.read(keys, "cut").values()):
-            build.note(f"{cuts} prompts were cut to T5's {T5_TOKENS} tokens")
+    def notes(self, data: Dataset, demand: Demand) -> Iterator[str]:
+        if cuts := sum(demand.column("cut").values()):
+            yield f"{cuts} prompts were cut to T5's {T5_TOKENS} tokens"
 
-    def compute(self, rows: list[Row]) -> Iterable[Result]:
+    def compute(self, rows: list[Row[Story]]) -> Iterable[Result[Fused]]:
         return self.backend.each(self.fuse, rows)
 
-    def fuse(self, input: tuple[str, list[str], list[tuple[str, str]]]) -> Result:
+    def fuse(self, input: Story) -> Fused:
         query, events, kept = input
         narrative = self.backend.narrate(query, events, [line for line, _ in kept]).strip()
         prompt = fill(self.prompts["render"], query=as_sentence(query), narrative=narrative) if narrative else query
@@ -83,7 +87,7 @@ class Fuse(LanguageStage):
             prompt = prompt[: encoded.offsets[T5_TOKENS - 1][0]].rsplit(" ", 1)[0]
             encoded = _tokenizer().encode(prompt)
         reasons = [self.backend.reason(event, line) for line, event in kept]
-        return {"prompt": prompt, "narrative": narrative, "reasons": reasons, "tokens": len(encoded), "cut": cut}
+        return Fused(prompt, narrative, reasons, len(encoded), cut)
 
 
 @functools.cache

@@ -11,8 +11,9 @@ import numpy as np
 
 from ...base.errors import RowError, UserError
 from ...storage.workspace import Workspace
+from ..engine.demand import Row
 from ..engine.settings import Settings
-from ..engine.stage import Result, Row, attempt
+from ..engine.stage import Result, attempt
 from .connection import connect
 from .events import MAX_EVENTS, Event
 from .prompts import fill_quoted

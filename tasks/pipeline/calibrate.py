@@ -80,8 +80,7 @@ def _measure(
             list(renderer.render([row.input for row in both_sizes], range(len(both_sizes))))
         if problem := pipeline.run(observer=observer).problem:
             raise UserError(problem)
-    scopes = [scope for item in pipeline.build.items for scope in item.scopes]
-    seconds = render.table.read((scope.render_key or "" for scope in scopes), "seconds")
-    vectors = pipeline.stages["embed-priors"].table.read((scope.prior_key or "" for scope in scopes), "vectors")
-    priors = {scope.fuse_key: vectors[scope.prior_key].astype(float) for scope in scopes if scope.prior_key in vectors}
-    return float(np.mean(list(seconds.values()))), priors
+    prompts, priors = pipeline.bound["fuse"].keys, pipeline.bound["embed-priors"]
+    seconds, vectors = render.table.read(pipeline.bound["render"].rows, "seconds"), priors.column("vectors")
+    by_prompt = {prompts[scope]: vectors[key].astype(float) for scope, key in priors.keys.items() if key in vectors}
+    return float(np.mean(list(seconds.values()))), by_prompt

@@ -1,12 +1,13 @@
-"""Turns a build in memory into its stored manifest."""
+"""Turns a data set and the keys bound to it into a build's manifest."""
 
 import dataclasses
 from typing import Any
 
 from ...storage.keys import digest
-from ..engine.build import Build, Item, Video
+from ..engine.dataset import Dataset, Item, Scope, Video
+from ..engine.demand import BLOCKED, PENDING, Ledger, Upstream
 from ..engine.settings import Settings
-from ..engine.stage import BLOCKED, PENDING, printable
+from ..engine.stage import printable
 
 Parts = dict[str, list[dict[str, Any]]]
 
@@ -18,41 +19,57 @@ def config_id(settings: Settings) -> str:
     return digest(settings.model_dump(mode="json", exclude=how))[:16]
 
 
-def bindings(build: Build) -> Parts:
+def bindings(data: Dataset, bound: Upstream, ledger: Ledger) -> Parts:
     """Every part but `metrics`. A key is listed as soon as it is known, whether or not its row is stored."""
     return {
-        "queries": [query_row(item) for item in build.annotated],
-        "scopes": [
-            {"split": item.split, "query_id": str(item.query.id), "scope": scope.name, "kept": scope.kept}
-            | _keys(scope, "fuse_key", "render_key", "prior_key")
-            for item in build.items
-            for scope in item.scopes
-        ],
-        "videos": [
-            {"video_id": video.id, "path": video.source and printable(video.source), "status": _status(video, build)}
-            | _keys(video, "features_key", "subtitles_key", "text_key")
-            for video in build.videos
-        ],
-        "failures": [dataclasses.asdict(failure) for failure in build.ledger.failed.values()],
+        "queries": [query_row(item, bound) for item in data.annotated],
+        "scopes": [_scope_row(scope, bound) for scope in data.scopes],
+        "videos": [_video_row(video, bound, ledger) for video in data.videos],
+        "failures": [dataclasses.asdict(failure) for failure in ledger.failed.values()],
     }
 
 
-def query_row(item: Item) -> dict[str, Any]:
-    query = item.query
-    row = {"split": item.split, "query_id": str(query.id), "query": query.text, "video_id": query.video}
-    row |= {"spans": query.spans, "type": query.type, "status": item.status}
-    return row | _keys(item, "decompose_key", "scores_key", "text_key", "svmr_key", "corpus_key")
+def query_row(item: Item, bound: Upstream) -> dict[str, Any]:
+    return {
+        "split": item.split,
+        "query_id": str(item.query.id),
+        "query": item.query.text,
+        "video_id": item.query.video,
+        "spans": item.query.spans,
+        "type": item.query.type,
+        "status": item.status,
+        "decompose_key": known(bound, "decompose", item),
+        "scores_key": known(bound, "score-subtitles", Scope(item, item.video)),
+        "text_key": known(bound, "embed-text", item),
+        "svmr_key": known(bound, "evaluate", (item, "svmr")),
+        "corpus_key": known(bound, "evaluate", (item, "corpus")),
+    }
 
 
-def known(key: str | None) -> str | None:
+def known(bound: Upstream, stage: str, subject: object) -> str | None:
+    key = bound[stage].keys.get(subject)
     return None if key in (PENDING, BLOCKED) else key
 
 
-def _keys(holder: object, *names: str) -> dict[str, str | None]:
-    return {name: known(getattr(holder, name)) for name in names}
+def _scope_row(scope: Scope, bound: Upstream) -> dict[str, Any]:
+    return {
+        "split": scope.item.split,
+        "query_id": str(scope.item.query.id),
+        "scope": "video" if scope.video else "query",
+        "kept": bound["fuse"].details.get(scope, []),
+        "fuse_key": known(bound, "fuse", scope),
+        "render_key": known(bound, "render", scope),
+        "prior_key": known(bound, "embed-priors", scope),
+    }
 
 
-def _status(video: Video, build: Build) -> str:
-    if video.source is None:
-        return "missing"
-    return {None: "ok", PENDING: "pending", BLOCKED: "failed"}[build.ledger.state(video.features_key or PENDING)]
+def _video_row(video: Video, bound: Upstream, ledger: Ledger) -> dict[str, Any]:
+    state = ledger.state(bound["embed-videos"].keys.get(video, PENDING))
+    return {
+        "video_id": video.id,
+        "path": video.source and printable(video.source),
+        "status": {None: "ok", PENDING: "pending", BLOCKED: "failed"}[state] if video.source else "missing",
+        "features_key": known(bound, "embed-videos", video),
+        "subtitles_key": known(bound, "read-subtitles", video),
+        "text_key": known(bound, "embed-text", video),
+    }

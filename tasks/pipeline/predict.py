@@ -25,17 +25,15 @@ def prediction_pipeline(settings: Settings, workspace: Workspace, split: str, ou
         pipeline = Pipeline(override(settings, {"evaluation.splits": [split]}), workspace, kind="pilot")
     if pipeline.tallies["train"].left:
         raise UserError("this config's model is not trained yet; `mamba-vmr run` it first, with the same --set")
-    if split not in pipeline.build.corpus and not any(
-        item.video for item in pipeline.build.items if item.split == split
-    ):
+    if split not in pipeline.data.corpus and not any(item.video for item in pipeline.data.items if item.split == split):
         raise UserError(f"the {split} queries name no videos, so they need evaluation.corpus=true")
     return pipeline
 
 
 def write_predictions(pipeline: Pipeline, split: str, format: str, out: Path) -> str:
     """A row for every query, in annotation order. Returns a line that says what was written."""
-    items = [item for item in pipeline.build.annotated if item.split == split]
-    found = answers(pipeline.workspace, [query_row(item) for item in items])
+    items = [item for item in pipeline.data.annotated if item.split == split]
+    found = answers(pipeline.workspace, [query_row(item, pipeline.bound) for item in items])
     write_atomically(out, WRITERS[format]([item.query for item in items], found))
     empty = sum(not any(ranked[index] for ranked in found.values()) for index in range(len(items)))
     return (

@@ -13,14 +13,14 @@ from ...storage.files import unique_name
 from ...storage.keys import digest
 from ...storage.tables import open_table
 from ...storage.workspace import MARKER, Workspace
-from ..datasets.load import load_build
+from ..datasets.load import load_dataset
 from ..engine import residents, runner
+from ..engine.demand import Demand, Failure, Ledger
 from ..engine.runner import Observer, Tally
 from ..engine.settings import Settings
 from ..engine.shards import FAILURES, Executor
-from ..engine.stage import Demand, Failure
 from ..evaluation.results import metric_rows
-from ..training.train import model_folder
+from ..training.train import MODEL, check_inputs, model_folder
 from . import graph, manifest
 
 FAILED_SHARE = 0.05
@@ -92,10 +92,21 @@ class Pipeline:
         self.labels = {"kind": "pilot" if limit else kind, "study": study, "variant": variant}
         self.stages = {name: stage(settings, workspace) for name, stage in graph.STAGES.items()}
         needed = graph.with_ancestors(stages)
-        self.build = load_build(settings, workspace, "embed-videos" in needed, limit)
-        self.build.trains = "train" in needed
+        self.data = load_dataset(settings, "embed-videos" in needed, limit)
+        self._notes = [*self.data.notes, *(check_inputs(self.data, settings) if "train" in needed else ())]
+        self.ledger = Ledger()
+        self.bound = {name: Demand(stage, self.ledger) for name, stage in self.stages.items()}
         self.tallies: dict[str, Tally] = {}
         self._survey(list(self.stages))
+
+    @property
+    def notes(self) -> list[str]:
+        of_stages = (note for name, stage in self.stages.items() for note in stage.notes(self.data, self.bound[name]))
+        return list(dict.fromkeys([*self._notes, *of_stages]))
+
+    @property
+    def model_key(self) -> str | None:
+        return manifest.known(self.bound, "train", MODEL)
 
     def plan(self) -> list[Estimate]:
         return [
@@ -128,7 +139,7 @@ class Pipeline:
             residents.device(self.settings)
         for name in self.chosen:
             if self.tallies[name].left:
-                self.stages[name].check(self.build)
+                self.stages[name].check(self.data)
 
     def run(
         self, executor: Executor | None = None, observer: Observer | None = None, budget_s: float = math.inf
@@ -155,7 +166,8 @@ class Pipeline:
                         if not computed or self._pace(name) * len(self.tallies[name].todo) > 60:
                             self._record(build_id, "running")
                         computed.add(name)
-                        self._compute(name, executor, observer, budget_s if name == "render" else math.inf)
+                        budget = budget_s if name == "render" else math.inf
+                        runner.compute(self.stages[name], self.tallies[name], self.ledger, executor, observer, budget)
             except Exception:
                 with contextlib.suppress(OSError):
                     self._record(build_id, "running")
@@ -169,26 +181,23 @@ class Pipeline:
         return runner.seconds_per_row(self.stages[name])
 
     def _survey(self, names: list[str]) -> None:
-        ledger = self.build.ledger
         try:
             for name in names:
-                stage = self.stages[name]
-                stage.bind(self.build, demand := Demand(stage, ledger))
-                self.tallies[name] = runner.survey(stage, demand, ledger, self.retry_failed and name in self.chosen)
-                stage.absorb(self.build)
+                stage, demand = self.stages[name], self.bound[name]
+                for rows in demand.unready_rows.values():
+                    rows.clear()
+                demand.keys.update(stage.bind(self.data, self.bound, demand))
+                self.tallies[name] = runner.survey(
+                    stage, demand, self.ledger, self.retry_failed and name in self.chosen
+                )
         finally:
             if self.workspace.exists(MARKER):
                 self.workspace.hashes.save()
 
-    def _compute(self, name: str, executor: Executor, observer: Observer, budget_s: float) -> None:
-        stage = self.stages[name]
-        runner.compute(stage, self.tallies[name], self.build.ledger, executor, observer, budget_s)
-        stage.absorb(self.build)
-
     def _set_aside_damaged(self) -> None:
         damaged = [file for name in (*self.stages, FAILURES) for file in open_table(self.workspace, name).tidy()]
         for file in damaged + manifests.set_aside_damaged(self.workspace):
-            self.build.note(runner.SET_ASIDE.format(file))
+            self._notes.append(runner.SET_ASIDE.format(file))
 
     def _finish(self, build_id: str, worked: bool) -> Summary:
         self.workspace.hashes.save()
@@ -208,19 +217,15 @@ class Pipeline:
         ]
         status = "failed" if problems else "partial" if any(tally.left for tally in tallies) else "complete"
         build_id, metrics = self._record(build_id, status, reuse=not worked)
-        build = self.build
-        checkpoint = (
-            self.workspace.path(model_folder(build.model_key)) if build.model_key in build.ledger.done else None
-        )
+        model = self.model_key
+        checkpoint = self.workspace.path(model_folder(model)) if model and model in self.ledger.done else None
         needed = graph.with_ancestors(self.chosen)
-        failures = [failure for failure in build.ledger.failed.values() if failure.stage in needed]
-        return Summary(
-            build_id, status, tallies, failures, build.notes, metrics, checkpoint, next(iter(problems), None)
-        )
+        failures = [failure for failure in self.ledger.failed.values() if failure.stage in needed]
+        return Summary(build_id, status, tallies, failures, self.notes, metrics, checkpoint, next(iter(problems), None))
 
     def _record(self, build_id: str, status: str, reuse: bool = False) -> tuple[str, list[dict[str, Any]]]:
         """Store the manifest. With `reuse`, a build that says the same is kept in its place, and only marked as new."""
-        parts, config_id = manifest.bindings(self.build), manifest.config_id(self.settings)
+        parts, config_id = manifest.bindings(self.data, self.bound, self.ledger), manifest.config_id(self.settings)
         complete = status != "running" and not self.tallies["evaluate"].left
         parts["metrics"] = metric_rows(self.workspace, parts["queries"]) if complete else []
         content = digest(parts, self.labels)
@@ -235,7 +240,7 @@ class Pipeline:
             config_id=config_id,
             config=self.settings.model_dump_json(exclude_unset=True),
             bindings=content,
-            model_key=manifest.known(self.build.model_key),
+            model_key=self.model_key,
             stages=self._stages_so_far(earlier),
             updated=datetime.now(UTC).replace(tzinfo=None),
             **self.labels,

@@ -3,16 +3,16 @@
 import io
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, ClassVar
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from ...base.errors import RowError
-from ...storage.arrow import MATRIX
-from ..engine.build import Build
+from ...storage.arrow import Matrix
+from ..engine.dataset import Dataset
+from ..engine.demand import Bindings, Demand, Row, Upstream
 from ..engine.encoders import clip_encoder, clip_folder
-from ..engine.stage import Demand, Result, Row, Stage, each
+from ..engine.stage import Result, Stage, each
 from ..language.events import Event
 from .render import clip_file
 
@@ -20,10 +20,18 @@ if TYPE_CHECKING:
     from ...model.encoders.picture import PictureEncoder
 
 
-class EmbedPriors(Stage):
+class Prior(NamedTuple):
+    source: str
+    file: str | None
+    vectors: Matrix
+
+
+class EmbedPriors(Stage[Any, Prior]):
+    """Its input is the key of a render, or a storyboard's events."""
+
     name = "embed-priors"
     needs = ("render",)
-    columns: ClassVar = {"source": pa.string(), "file": pa.string(), "vectors": MATRIX}
+    output = Prior
 
     def identity(self) -> Any:
         prior = self.settings.prior
@@ -32,36 +40,37 @@ class EmbedPriors(Stage):
     def typical_seconds(self) -> float:
         return 0.2 if self.settings.prior.is_rendered else 0.01
 
-    def check(self, build: Build) -> None:
+    def check(self, data: Dataset) -> None:
         clip_folder(self.settings)
 
-    def bind(self, build: Build, demand: Demand) -> None:
-        for item in build.items if self.settings.prior.source != "none" else ():
-            for scope in item.scopes:
-                if key := scope.render_key:
-                    row = (item.query.text, item.video if scope.name == "video" else None)
-                    # A stored row outlives a deleted MP4, but counts only once the clip is back.
-                    scope.prior_key = demand.unready(row, key) or demand.add(item.subject, key)
-                else:
-                    scope.prior_key = demand.unready(item.query.text, item.decompose_key) or demand.add(
-                        item.subject, [(event.text, event.clause) for event in item.events], item.events
-                    )
+    def bind(self, data: Dataset, upstream: Upstream, demand: Demand) -> Bindings:
+        decomposed = upstream["decompose"]
+        events = decomposed.column("events")
+        for scope in demand.unbound(data.scopes) if self.settings.prior.source != "none" else ():
+            item, video = scope
+            if clip := upstream["render"].keys.get(scope):
+                # A stored row outlives a deleted MP4, but counts only once the clip is back.
+                key = demand.unready((item.query.text, video), clip) or demand.add(item.subject, clip)
+            elif not (key := demand.unready(item.query.text, decomposed.keys[item])):
+                own = events[decomposed.keys[item]]
+                key = demand.add(item.subject, [(event.text, event.clause) for event in own], own)
+            yield scope, key
 
-    def compute(self, rows: list[Row]) -> Iterable[Result]:
+    def compute(self, rows: list[Row]) -> Iterable[Result[Prior]]:
         return each(self._embed_render, rows) if self.settings.prior.is_rendered else self._storyboards(rows)
 
-    def _storyboards(self, rows: list[Row]) -> Iterator[Result]:
+    def _storyboards(self, rows: list[Row]) -> Iterator[Prior]:
         for start in range(0, len(rows), 256):
             for vectors in storyboards([row.input for row in rows[start : start + 256]], clip_encoder(self.settings)):
-                yield {"source": "storyboard", "vectors": vectors}
+                yield Prior("storyboard", None, vectors)
 
-    def _embed_render(self, key: str) -> Result:
+    def _embed_render(self, key: str) -> Result[Prior]:
         prior, file = self.settings.prior, clip_file(key)
         try:
             vectors = clip_prior(io.BytesIO(self.workspace.read(file)), clip_encoder(self.settings), prior.vectors)
         except (RowError, FileNotFoundError) as error:
             return RowError("damaged render", f"{file}: {error}; delete it to render it again", permanent=False)
-        return {"source": prior.source, "file": file, "vectors": vectors}
+        return Prior(prior.source, file, vectors)
 
 
 def storyboards(queries: Sequence[Sequence[Event]], clip: "PictureEncoder") -> list[np.ndarray]:

@@ -2,9 +2,9 @@
 
 import collections
 import dataclasses
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,10 +12,10 @@ import pyarrow as pa
 from ...base.errors import RowError, UserError
 from ...model.encoders.hub import check_repository, model_folder, unavailable
 from ...storage.keys import digest
-from ...storage.tables import open_table
 from ..engine import residents
-from ..engine.build import Build
-from ..engine.stage import Demand, Result, Row, Stage
+from ..engine.dataset import Dataset
+from ..engine.demand import Bindings, Demand, Row, Upstream
+from ..engine.stage import Result, Stage
 from .profiles import profiles
 from .sources import SOURCES, Renderer, adapter
 
@@ -30,10 +30,16 @@ def clip_file(key: str) -> str:
     return f"{FOLDER}/{key[:2]}/{key}.mp4"
 
 
-class Render(Stage):
+class Rendered(NamedTuple):
+    prompt: str
+    file: str
+    seed: Annotated[int, pa.int64()]
+
+
+class Render(Stage[str, Rendered]):
     name = "render"
     needs = ("fuse",)
-    columns: ClassVar = {"prompt": pa.string(), "file": pa.string(), "seed": pa.int64()}
+    output = Rendered
     most_rows = 256
 
     def identity(self) -> Any:
@@ -60,7 +66,7 @@ class Render(Stage):
         work = profile.passes(prior.steps or 50) / 100 * profile.frame_scale**2 * (prior.frames or 49) / 49
         return SOURCES[prior.source].typical_seconds * max(work, 0.025) * (2.2 if "5b" in prior.model.lower() else 1)
 
-    def check(self, build: Build | None = None) -> None:
+    def check(self, data: Dataset | None = None) -> None:
         run, prior = self.settings.run, self.settings.prior
         if run.device != "cpu" and not run.scheduler and not residents.gpu_count():
             raise UserError(
@@ -72,26 +78,21 @@ class Render(Stage):
         if name := adapter(prior):
             check_repository(name)
 
-    def missing(self, keys: Iterable[str], stored: Container[str]) -> set[str]:
-        keys = set(keys)
-        missing = super().missing(keys, stored)
-        folders = {key[:2] for key in keys - missing}
-        files = {name for folder in folders for name, size in self.workspace.list(f"{FOLDER}/{folder}").items() if size}
-        return missing | {key for key in keys if f"{key}.mp4" not in files}
+    def files(self, key: str) -> list[str]:
+        return [clip_file(key)]
 
-    def bind(self, build: Build, demand: Demand) -> None:
+    def bind(self, data: Dataset, upstream: Upstream, demand: Demand) -> Bindings:
         if not self.settings.prior.is_rendered:
             return
-        scopes = [(item, scope) for item in build.items for scope in item.scopes]
-        prompts = open_table(self.workspace, "fuse").read((scope.fuse_key for _, scope in scopes), "prompt")
-        for item, scope in scopes:
-            row = (item.query.text, item.video if scope.name == "video" else None)
-            scope.render_key = demand.unready(row, scope.fuse_key) or demand.add(item.subject, prompts[scope.fuse_key])
+        keys, prompts = upstream["fuse"].keys, upstream["fuse"].column("prompt")
+        for scope in demand.unbound(data.scopes):
+            (item, video), key = scope, keys[scope]
+            yield scope, demand.unready((item.query.text, video), key) or demand.add(item.subject, prompts[key])
 
-    def compute(self, rows: list[Row]) -> Iterator[Result]:
+    def compute(self, rows: list[Row[str]]) -> Iterator[Result[Rendered]]:
         prompts = [row.input for row in rows]
         seeds = [int(digest(prompt, self.settings.prior.seed)[:15], 16) for prompt in prompts]
-        saving: collections.deque[Future[Result]] = collections.deque()
+        saving: collections.deque[Future[Result[Rendered]]] = collections.deque()
         with ThreadPoolExecutor(2) as pool:  # A clip is encoded and stored while the GPU renders the next.
             try:
                 for row, seed, clip in zip(rows, seeds, self.renderer().render(prompts, seeds), strict=True):
@@ -120,13 +121,13 @@ class Render(Stage):
 
         return residents.resident("renderer", prior.model_dump_json(exclude={"seed"}), load)
 
-    def _save(self, row: Row, seed: int, frames: np.ndarray | None) -> Result:
+    def _save(self, row: Row, seed: int, frames: np.ndarray | None) -> Result[Rendered]:
         from ...media.write import to_mp4
 
         if frames is None or np.ptp(frames, axis=(1, 2)).max() <= 1:
             return RowError("blank render", "the frames are blank or not finite")
         self.workspace.write(clip_file(row.key), to_mp4(frames, FRAME_RATE))
-        return {"prompt": row.input, "file": clip_file(row.key), "seed": seed}
+        return Rendered(row.input, clip_file(row.key), seed)
 
     @property
     def _revision(self) -> str:

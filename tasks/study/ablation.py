@@ -104,7 +104,7 @@ class Ablation:
             if name == FULL:
                 raise
             return Cost(name, skipped=f"cannot run here: {error}")
-        self._has_subtitles |= any(video.subtitles for video in pipelines[0].build.videos)
+        self._has_subtitles |= pipelines[0].data.has_subtitles
         rows, seconds, render_s = 0, 0.0, 0.0
         for pipeline in pipelines:
             for estimate in pipeline.plan():

@@ -136,7 +136,10 @@ def _twins(settings: Settings, workspace: Workspace, stored: list[Run]) -> list[
     if not (elsewhere := [run for run in alike if run.record.config_id != own]):
         return []
     here = next((run.rows for run in alike if run.record.config_id == own and run.is_scored), None)
-    bound = _bound(here or [query_row(i) for i in Pipeline(settings, workspace).build.annotated if i.split == "val"])
+    if not here:
+        pipeline = Pipeline(settings, workspace)
+        here = [query_row(item, pipeline.bound) for item in pipeline.data.annotated if item.split == "val"]
+    bound = _bound(here)
     return [run for run in elsewhere if _bound(run.rows) == bound]
 
 

@@ -1,25 +1,30 @@
 """The `read-subtitles` stage. Parsing thousands of files is too slow to repeat in every run."""
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, ClassVar
-
-import pyarrow as pa
+from typing import Any, NamedTuple
 
 from ...base import limits
 from ...base.errors import RowError, UserError
 from ...media.subtitles import Line, read_subtitles, tidy
-from ...storage.keys import digest
-from ..engine.build import Build
-from ..engine.stage import Demand, Result, Row, Stage, each, printable
+from ..engine.dataset import Dataset
+from ..engine.demand import Bindings, Demand, Row, Upstream
+from ..engine.stage import Result, Stage, each, printable
 
 
-class ReadSubtitles(Stage):
+class Lines(NamedTuple):
+    lines: int
+    texts: Sequence[str]
+    starts_s: Sequence[float]
+    ends_s: Sequence[float]
+
+
+class ReadSubtitles(Stage[Any, Lines]):
+    """Its input is a subtitle file, or the cues of a video in TVQA's format."""
+
     name = "read-subtitles"
-    columns: ClassVar = {"lines": pa.int32(), "texts": pa.list_(pa.string())} | dict.fromkeys(
-        ["starts_s", "ends_s"], pa.list_(pa.float64())
-    )
+    output = Lines
 
     def identity(self) -> Any:
         return None
@@ -27,12 +32,12 @@ class ReadSubtitles(Stage):
     def typical_seconds(self) -> float:
         return 0.003
 
-    def bind(self, build: Build, demand: Demand) -> None:
-        for video in build.videos:
+    def bind(self, data: Dataset, upstream: Upstream, demand: Demand) -> Bindings:
+        for video in demand.unbound(data.videos):
             if isinstance(video.subtitles, Path):
-                video.subtitles_key = self.ask_for_subtitles(demand, video.subtitles)
+                yield video, self.ask_for_subtitles(demand, video.subtitles)
             elif video.subtitles:
-                video.subtitles_key = demand.add(f"the subtitles of {video.id}", video.subtitles)
+                yield video, demand.add(f"the subtitles of {video.id}", video.subtitles)
 
     def ask_for_subtitles(self, demand: Demand, path: Path) -> str:
         """A file over the limit gets a row that fails, without being read for its hash."""
@@ -41,16 +46,10 @@ class ReadSubtitles(Stage):
                 return demand.add(printable(path), ["over the limit", size, printable(path)], path)
         return self.ask_for_file(demand, path)
 
-    def absorb(self, build: Build) -> None:
-        texts = self.table.read((video.subtitles_key for video in build.videos if video.subtitles_key), "texts")
-        for video in build.videos:
-            video.lines = texts.get(video.subtitles_key or "", [])
-            video.lines_hash = digest(video.lines)
-
-    def compute(self, rows: list[Row]) -> Iterable[Result]:
+    def compute(self, rows: list[Row]) -> Iterable[Result[Lines]]:
         return each(self.read, rows)
 
-    def read(self, source: Any) -> Result:
+    def read(self, source: Any) -> Result[Lines]:
         try:
             return to_row(read_subtitles(source) if isinstance(source, Path) else tidy(source, "TVQA file"))
         except UserError as error:
@@ -59,6 +58,6 @@ class ReadSubtitles(Stage):
             return RowError("malformed subtitles", message, permanent=not isinstance(error.__cause__, OSError))
 
 
-def to_row(lines: list[Line]) -> dict[str, Any]:
+def to_row(lines: list[Line]) -> Lines:
     texts, starts_s, ends_s = zip(*lines, strict=True) if lines else ((), (), ())
-    return {"lines": len(lines), "texts": texts, "starts_s": starts_s, "ends_s": ends_s}
+    return Lines(len(lines), texts, starts_s, ends_s)

@@ -12,7 +12,7 @@ from ...media.subtitles import ass_text, tidy
 from ...model.encoders.hub import unavailable
 from ..engine import residents
 from ..engine.stage import Result
-from .read_subtitles import ReadSubtitles, to_row
+from .read_subtitles import Lines, ReadSubtitles, to_row
 
 if TYPE_CHECKING:
     from av.container import InputContainer
@@ -27,7 +27,7 @@ class ReadTrack(ReadSubtitles):
     def identity(self) -> Any:
         return ["track", language_code(self.settings.dataset.subtitle_language)]
 
-    def read(self, source: tuple[Path, int]) -> Result:
+    def read(self, source: tuple[Path, int]) -> Result[Lines]:
         from av.stream import Disposition
 
         from ...media.containers import open_video, packet_end, start_seconds
@@ -61,7 +61,7 @@ class Transcribe(ReadSubtitles):
         dataset = self.settings.dataset
         return language_code(dataset.subtitle_language) if "subtitle_language" in dataset.model_fields_set else None
 
-    def read(self, source: Path) -> Result:
+    def read(self, source: Path) -> Result[Lines]:
         from ...media.containers import open_video
 
         cues = []
@@ -108,7 +108,7 @@ class Transcribe(ReadSubtitles):
             raise unavailable(name, error) from error
 
 
-def _row(cues: list[tuple[str, float, float]]) -> Result:
+def _row(cues: list[tuple[str, float, float]]) -> Result[Lines]:
     try:
         return to_row(tidy(cues, "the track"))
     except UserError as error:

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from ..engine.build import Item, Scope, Video
-from ..engine.stage import PENDING
+from ..engine.dataset import Item, Scope, Video
+from ..engine.demand import PENDING, Upstream
 
 
 class VideoKeys(NamedTuple):
@@ -12,8 +12,9 @@ class VideoKeys(NamedTuple):
     text: str | None
 
     @staticmethod
-    def of(video: Video) -> "VideoKeys":
-        return VideoKeys(video.features_key or PENDING, video.subtitles_key, video.text_key)
+    def of(video: Video, upstream: Upstream) -> "VideoKeys":
+        features = upstream["embed-videos"].keys.get(video, PENDING)
+        return VideoKeys(features, upstream["read-subtitles"].keys.get(video), upstream["embed-text"].keys.get(video))
 
 
 class QueryKeys(NamedTuple):
@@ -21,8 +22,10 @@ class QueryKeys(NamedTuple):
     prior: str | None
 
     @staticmethod
-    def of(item: Item, scope: Scope) -> "QueryKeys":
-        return QueryKeys(item.text_key or PENDING, scope.prior_key)
+    def of(item: Item, video: Video | None, upstream: Upstream) -> "QueryKeys":
+        """For a search in its own `video`, whose subtitles the prior may know, or else in the corpus."""
+        priors = upstream["embed-priors"].keys
+        return QueryKeys(upstream["embed-text"].keys[item], priors.get(Scope(item, video)) or priors.get(Scope(item)))
 
 
 class Example(NamedTuple):

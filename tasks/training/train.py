@@ -1,17 +1,32 @@
 """The `train` stage: one row, whose key hashes every example and the recipe."""
 
 import dataclasses
-from collections.abc import Container, Iterable, Iterator
-from typing import Any, ClassVar
+import json
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
-import pyarrow as pa
+import safetensors
 
 from ...base.errors import UserError
 from ..engine import residents
-from ..engine.build import Build
-from ..engine.stage import BLOCKED, PENDING, Demand, Result, Row, Stage, attempt
+from ..engine.dataset import Dataset
+from ..engine.demand import BLOCKED, PENDING, Bindings, Demand, Row, Upstream
+from ..engine.settings import Settings
+from ..engine.stage import Result, Stage, attempt
 from ..video.imported import foreign_encoder
 from .keys import Example, QueryKeys, VideoKeys
+
+MODEL = "the model"
+"""What the stage's one key is bound to."""
+Examples = tuple[dict[str, list[Example]], str | None]
+"""Those of `train` and of `val`, and what made the features if they are outside the encoder's space."""
+
+
+class Trained(NamedTuple):
+    folder: str
+    best_epoch: int
+    history: str
+    clamped: int
 
 
 def model_folder(key: str) -> str:
@@ -26,10 +41,10 @@ def encoders(stage: Stage, foreign: str | None = None) -> dict[str, dict[str, An
     return {"clips": {"name": foreign, "identity": foreign} if foreign else clip, "text": clip, "subtitles": speech}
 
 
-class Train(Stage):
+class Train(Stage[Examples, Trained]):
     name = "train"
     needs = ("embed-priors", "embed-text", "embed-videos")
-    columns: ClassVar = {"folder": pa.string(), "best_epoch": pa.int32(), "history": pa.string(), "clamped": pa.int32()}
+    output = Trained
     _examples = 0
 
     def identity(self) -> Any:
@@ -43,47 +58,50 @@ class Train(Stage):
         size = network.members * network.layers * network.expand * (network.width / 128) ** 2
         return 5 + self._examples * self.settings.recipe.epochs * (0.0005 + 0.0003 * size)
 
-    def missing(self, keys: Iterable[str], stored: Container[str]) -> set[str]:
-        keys, files = set(keys), {"model.json", "model.safetensors"}
-        return super().missing(keys, stored) | {
-            key for key in keys if files - self.workspace.list(model_folder(key)).keys()
-        }
+    def files(self, key: str) -> list[str]:
+        return [f"{model_folder(key)}/model.json", f"{model_folder(key)}/model.safetensors"]
 
-    def check(self, build: Build) -> None:
+    def unsound(self, keys: set[str]) -> Iterator[str]:
+        """Older rows do not record the size of their files, so the checkpoint is parsed."""
+        for key in keys:
+            about, weights = map(self.workspace.read, self.files(key))
+            try:
+                json.loads(about)
+                safetensors.deserialize(weights)
+            except (ValueError, safetensors.SafetensorError):
+                yield key
+
+    def check(self, data: Dataset) -> None:
         processes = self.settings.train.processes or 1
         if residents.device(self.settings) == "cuda" and processes > residents.gpu_count():
             raise UserError(f"train.processes is {processes}, but there are {residents.gpu_count()} GPUs")
 
-    def bind(self, build: Build, demand: Demand) -> None:
-        build.foreign_encoder = foreign_encoder(build)
-        if build.trains:
-            self._check_inputs(build)
+    def bind(self, data: Dataset, upstream: Upstream, demand: Demand) -> Bindings:
         if not self.settings.is_trained:
             return
         examples: dict[str, list[Example]] = {"train": [], "val": []}
-        states = set()
-        for item in build.items:
+        videos, states = {video: VideoKeys.of(video, upstream) for video in data.videos}, set()
+        for item in data.items:
             if item.split in examples and item.video and item.status == "ok" and item.query.spans:
-                example = Example(QueryKeys.of(item, item.scopes[0]), VideoKeys.of(item.video), item.query.valid_spans)
-                states.add(state := build.ledger.state(*example.query, *example.video))
+                example = Example(QueryKeys.of(item, item.video, upstream), videos[item.video], item.query.valid_spans)
+                states.add(state := demand.ledger.state(*example.query, *example.video))
                 examples[item.split] += [example] * (state is None)
-        self._examples = sum(item.split == "train" for item in build.items)
-        if PENDING in states or not examples["train"]:
-            build.model_key = demand.unready("model", PENDING if PENDING in states else BLOCKED)
+        self._examples = sum(item.split == "train" for item in data.items)
+        if state := demand.unready(MODEL, PENDING if PENDING in states else None if examples["train"] else BLOCKED):
+            yield MODEL, state
             return
         content = [[(*e.query, *e.video, e.spans_s) for e in group] for group in examples.values()]
-        inputs = [build.foreign_encoder, self.settings.train.processes or 1]
-        build.model_key = demand.add("the model", [content, inputs], (examples, build.foreign_encoder))
+        foreign, processes = foreign_encoder(data, self.settings), self.settings.train.processes or 1
+        yield MODEL, demand.add(MODEL, [content, [foreign, processes]], (examples, foreign))
 
-    def absorb(self, build: Build) -> None:
-        for clamped in self.table.read([build.model_key or ""], "clamped").values():
-            if clamped:
-                build.note(f"{clamped} training moments end after their video, and were clamped to it")
+    def notes(self, data: Dataset, demand: Demand) -> Iterator[str]:
+        if clamped := sum(demand.column("clamped").values()):
+            yield f"{clamped} training moments end after their video, and were clamped to it"
 
-    def compute(self, rows: list[Row]) -> Iterator[Result]:
+    def compute(self, rows: list[Row[Examples]]) -> Iterator[Result[Trained]]:
         return (attempt(self._train, row) for row in rows)
 
-    def _train(self, row: Row) -> Result:
+    def _train(self, row: Row[Examples]) -> Trained:
         from .distributed import train
         from .loop import Job
 
@@ -92,16 +110,16 @@ class Train(Stage):
         (examples, foreign), folder = row.input, model_folder(row.key)
         about = {"encoders": encoders(self, foreign), "prior": settings.prior.source}
         job = Job(self.workspace, folder, settings.model.network, settings.recipe, not foreign, **examples, about=about)
-        return train(job, device, processes) | {"folder": folder}
+        return Trained(folder, **train(job, device, processes))
 
-    def _check_inputs(self, build: Build) -> None:
-        trains = any(item.split == "train" and item.status == "ok" and item.query.spans for item in build.items)
-        if self.settings.is_trained and not trains:
-            raise UserError("dataset.train: there are no moments to train on; give some, or set model.preset=zero-shot")
-        foreign = build.foreign_encoder
-        if foreign and not self.settings.is_trained:
-            raise UserError(
-                f"`zero-shot` needs CLIP features, and dataset.features come from {foreign}; train `default`"
-            )
-        if foreign:
-            build.note(f"the features come from {foreign}, so the parts that compare clips with CLIP vectors are off")
+
+def check_inputs(data: Dataset, settings: Settings) -> list[str]:
+    """Raises `UserError` unless `data` suits the model. Returns notes."""
+    trains = any(item.split == "train" and item.status == "ok" and item.query.spans for item in data.items)
+    if settings.is_trained and not trains:
+        raise UserError("dataset.train: there are no moments to train on; give some, or set model.preset=zero-shot")
+    if not (foreign := foreign_encoder(data, settings)):
+        return []
+    if not settings.is_trained:
+        raise UserError(f"`zero-shot` needs CLIP features, and dataset.features come from {foreign}; train `default`")
+    return [f"the features come from {foreign}, so the parts that compare clips with CLIP vectors are off"]

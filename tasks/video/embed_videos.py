@@ -1,30 +1,38 @@
 """The `embed-videos` stage: a vector for each clip, from CLIP or from the user's own features."""
 
 import importlib.util
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, ClassVar
-
-import pyarrow as pa
+from typing import Any, NamedTuple
 
 from ...base.errors import UserError
-from ...storage.arrow import MATRIX
-from ..datasets.notes import note_moments_outside
-from ..engine.build import Build
+from ...storage.arrow import Matrix
+from ...storage.workspace import Workspace
+from ..datasets.notes import late_moments
+from ..engine.dataset import Dataset
+from ..engine.demand import PENDING, Bindings, Demand, Row, Upstream
 from ..engine.encoders import clip_encoder, clip_folder
-from ..engine.stage import PENDING, Demand, Result, Row, Stage, each
+from ..engine.settings import Settings
+from ..engine.stage import Result, Stage, each
 from .imported import Imported, check_features
 
 
-class EmbedVideos(Stage):
+class VideoVectors(NamedTuple):
+    vectors: Matrix
+    clips: int
+    clip_seconds: float
+    duration_s: float
+
+
+class EmbedVideos(Stage[Path | Imported, VideoVectors]):
     name = "embed-videos"
-    columns: ClassVar = {
-        "vectors": MATRIX,
-        "clips": pa.int32(),
-        "clip_seconds": pa.float64(),
-        "duration_s": pa.float64(),
-    }
+    output = VideoVectors
     most_rows = 500
+
+    def __init__(self, settings: Settings, workspace: Workspace) -> None:
+        super().__init__(settings, workspace)
+        if not settings.dataset.features:
+            self.commit_every_s = 0
 
     def identity(self) -> Any:
         settings = self.settings
@@ -35,9 +43,9 @@ class EmbedVideos(Stage):
     def typical_seconds(self) -> float:
         return 0.002 if self.settings.dataset.features else 3.0
 
-    def check(self, build: Build) -> None:
+    def check(self, data: Dataset) -> None:
         if self.settings.dataset.features:
-            check_features(build)
+            check_features(data)
         else:
             self.check_decoder()
 
@@ -46,29 +54,32 @@ class EmbedVideos(Stage):
         if self.settings.video.decoder == "decord" and not importlib.util.find_spec("decord"):
             raise UserError("video.decoder is `decord`, which is not installed; install the `decord` extra")
 
-    def bind(self, build: Build, demand: Demand) -> None:
-        durations = {item.video: item.query.duration_s for item in build.items}
-        for video in build.videos:
+    def bind(self, data: Dataset, upstream: Upstream, demand: Demand) -> Bindings:
+        durations = {item.video: item.query.duration_s for item in data.items}
+        for video in demand.unbound(data.videos):
             if (source := video.source) is None:
                 continue
             path = source if isinstance(source, Path) else source.path
-            if not build.reads_videos and not self.workspace.hashes.remembered(path):
-                video.features_key = demand.unready(video, PENDING)
+            if not data.reads_videos and not self.workspace.hashes.remembered(path):
+                yield video, demand.unready(video, PENDING) or PENDING
             elif isinstance(source, Path):
                 rate = self.settings.dataset.frame_rate if path.is_dir() else None
-                video.features_key = self.ask_for_file(demand, path, rate)
+                yield video, self.ask_for_file(demand, path, rate)
             else:
                 imported = Imported(source.path, source.member, durations.get(video))
                 part = [source.member, imported.duration_s]
-                video.features_key = self.ask_for_file(demand, path, part, imported, subject=source)
+                yield video, self.ask_for_file(demand, path, part, imported, subject=source)
 
-    def absorb(self, build: Build) -> None:
-        note_moments_outside(build)
+    def notes(self, data: Dataset, demand: Demand) -> Iterator[str]:
+        """They wait for every video's duration, so that a build gets one such note."""
+        if all(demand.ledger.state(key) != PENDING for key in demand.keys.values()):
+            durations = demand.column("duration_s")
+            yield from late_moments(data.items, {video: durations.get(key) for video, key in demand.keys.items()})
 
-    def compute(self, rows: list[Row]) -> Iterable[Result]:
+    def compute(self, rows: list[Row[Path | Imported]]) -> Iterable[Result[VideoVectors]]:
         return each(self._embed, rows)
 
-    def _embed(self, source: Path | Imported) -> Result:
+    def _embed(self, source: Path | Imported) -> VideoVectors:
         clip_seconds = self.settings.dataset.clip_seconds
         if isinstance(source, Path):
             from .embed import embed_video
@@ -76,4 +87,4 @@ class EmbedVideos(Stage):
             vectors, duration_s = embed_video(source, clip_encoder(self.settings), self.settings, self.on_share)
         else:
             vectors, duration_s = source.load(clip_seconds)
-        return {"vectors": vectors, "clips": len(vectors), "clip_seconds": clip_seconds, "duration_s": duration_s}
+        return VideoVectors(vectors, len(vectors), clip_seconds, duration_s)

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...base.errors import RowError, UserError
-from ..datasets.features import FeatureSource
-from ..engine.build import Build, Video
+from ...media.features import FeatureSource
+from ..engine.dataset import Dataset, Video
 from ..engine.encoders import clip_width
+from ..engine.settings import Settings
 
 SAMPLED_VIDEOS = 100
 
@@ -31,28 +32,27 @@ class Imported(FeatureSource):
         return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12), self.duration_s or covered_s
 
 
-def check_features(build: Build) -> None:
-    if len(widths := {vectors.shape[1]: video for video, vectors in _sample(build).items()}) > 1:
+def check_features(data: Dataset) -> None:
+    if len(widths := {vectors.shape[1]: video for video, vectors in _sample(data).items()}) > 1:
         found = " and ".join(f"{width} in {video.source}" for width, video in widths.items())
         raise UserError(f"dataset.features: the widths differ: {found}")
 
 
-def foreign_encoder(build: Build) -> str | None:
+def foreign_encoder(data: Dataset, settings: Settings) -> str | None:
     """What made the imported features, if it was not the configured CLIP."""
-    settings = build.settings
     if not settings.dataset.features or settings.dataset.feature_encoder == settings.encoder.model:
         return None
     if settings.dataset.feature_encoder:
         return settings.dataset.feature_encoder
-    for vectors in _sample(build, 3).values():
+    for vectors in _sample(data, 3).values():
         # Pooled ResNet and I3D activations are never negative, and about half of a CLIP vector is.
         if vectors.shape[1] != clip_width(settings) or vectors.min() >= 0:
             return f"an unnamed encoder of width {vectors.shape[1]}"
     return None
 
 
-def _sample(build: Build, count: int = SAMPLED_VIDEOS) -> dict[Video, np.ndarray]:
-    sources = [(video, video.source) for video in build.videos if isinstance(video.source, FeatureSource)]
+def _sample(data: Dataset, count: int = SAMPLED_VIDEOS) -> dict[Video, np.ndarray]:
+    sources = [(video, video.source) for video in data.videos if isinstance(video.source, FeatureSource)]
     sample = {}
     for video, source in sources[:: max(1, len(sources) // count)]:
         with contextlib.suppress(UserError):  # It becomes a failed row.

@@ -40,7 +40,7 @@ def test_the_first_of_two_writers_wins_for_python_and_for_sql(workspace):
     table = Table(workspace, "decompose")
     table.add_file(pa.concat_tables(table.scan(["k"])))  # as in the middle of a merge
     assert table.read(["k"], "verbs") == {"k": 1}
-    assert views.connect(workspace, list(graph.STAGES)).sql("SELECT verbs FROM rows_decompose").fetchall() == [(1,)]
+    assert views.connect(workspace, graph.schemas()).sql("SELECT verbs FROM rows_decompose").fetchall() == [(1,)]
 
 
 def test_a_reader_follows_rows_that_are_merged_while_it_reads(workspace):

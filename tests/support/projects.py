@@ -83,7 +83,7 @@ class Project:
         return pipeline.run(budget_s=budget_s)
 
     def sql(self, statement):
-        return views.connect(self.workspace, list(graph.STAGES)).sql(statement).fetchall()
+        return views.connect(self.workspace, graph.schemas()).sql(statement).fetchall()
 
     def content(self):
         """The tables, without what differs from run to run."""

@@ -148,8 +148,8 @@ def test_moments_after_their_videos_end_are_noted_once_the_durations_are_known(f
     fresh.edit_query("val", 0, qid="frames", relevant_windows=[[450, 875]])
     fresh.run(only="embed-videos", limit=1)
     pipeline = fresh.pipeline(only="embed-videos")
-    assert pipeline.build.notes == []
+    assert pipeline.notes == []
     pipeline.run()
-    (note,) = pipeline.build.notes
+    (note,) = pipeline.notes
     assert note.startswith("2 moments start after their video ends")
     assert "train query ms (4500 to 8750 s, in cartoon-" in note and "val query frames (450 to 875 s" in note

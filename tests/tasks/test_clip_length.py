@@ -4,8 +4,8 @@ from collections import defaultdict
 import numpy as np
 import pytest
 from mamba_vmr.base.errors import UserError
-from mamba_vmr.tasks.datasets.features import FeatureSource
-from mamba_vmr.tasks.datasets.load import load_build
+from mamba_vmr.media.features import FeatureSource
+from mamba_vmr.tasks.datasets.load import load_dataset
 from support.projects import Project
 
 
@@ -19,7 +19,7 @@ def project_of(folder, ends):
 
 
 def notes(project, clip_seconds, limit=None):
-    return load_build(project.settings(f"dataset.clip_seconds={clip_seconds}"), project.workspace, True, limit).notes
+    return load_dataset(project.settings(f"dataset.clip_seconds={clip_seconds}"), True, limit).notes
 
 
 @pytest.mark.parametrize("clip_seconds", [0.5, 2])
@@ -53,7 +53,7 @@ def test_random_parts_of_charades_are_refused_only_with_a_wrong_length(data, tmp
 
     folder, by_video, chance = data / "charades", defaultdict(list), random.Random(0)
     project = Project.create(tmp_path, train=folder / "train.txt", features=folder / "features", clip_seconds=1)
-    for item in load_build(project.settings(), project.workspace, True).items:
+    for item in load_dataset(project.settings(), True).items:
         by_video[item.video].append(item)
 
     def part(videos):

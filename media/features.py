@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from ...base import limits
-from ...base.errors import UserError
-from ...media.files import walk
-from .names import FEATURE_SUFFIXES
+from ..base import limits
+from ..base.errors import UserError
+from .files import walk
 
 HDF5 = {".h5", ".hdf5"}
+FEATURE_SUFFIXES = {".npz", ".npy", *HDF5}
 Opened = tuple[tuple[int, ...], Callable[[], np.ndarray]]
 """An array's checked shape, and a function that reads it."""
 
