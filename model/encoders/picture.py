@@ -3,14 +3,15 @@
 import functools
 import json
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from .framing import Framing
+from .hub import Model
 
 CONFIG = "open_clip_config.json"
+WEIGHTS = ("open_clip*.safetensors", "open_clip*.bin")
 NEUTRAL_TEXTS = ["a photo", "an image", "a picture of something", "a video frame", "a scene from a video", "a place"]
 NEUTRAL_TEXTS += ["a person", "people", "a person is doing something", "something is happening"]
 
@@ -18,9 +19,9 @@ NEUTRAL_TEXTS += ["a person", "people", "a person is doing something", "somethin
 class PictureEncoder:
     """The model in `folder`. Its weights are loaded when they are first used."""
 
-    def __init__(self, folder: Path, device: str = "cpu") -> None:
-        self.folder, self.device = folder, device
-        config = json.loads((folder / CONFIG).read_bytes())
+    def __init__(self, model: Model, device: str = "cpu") -> None:
+        self.folder, self.device = model.folder(CONFIG, "*token*", weights=WEIGHTS), device
+        config = json.loads((self.folder / CONFIG).read_bytes())
         self.config, preprocess = config["model_cfg"], config.get("preprocess_cfg", {})
         self.width: int = self.config["embed_dim"]
         height, width = np.broadcast_to(self.config["vision_cfg"].get("image_size", 224), 2).tolist()

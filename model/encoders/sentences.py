@@ -1,9 +1,10 @@
 """Sentence vectors, for comparing a query with what is said. A picture model's text tower is poor at that."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
+
+from .hub import Model
 
 TOKENS = 128
 
@@ -11,7 +12,8 @@ TOKENS = 128
 class SentenceEncoder:
     """Any model of sentence-transformers, pooled as it says."""
 
-    def __init__(self, folder: Path, device: str) -> None:
+    def __init__(self, model: Model, device: str) -> None:
+        self.folder = folder = model.folder("config.json", "*.json", "*.model", "vocab.txt*", weights=["*.safetensors"])
         from sentence_transformers import SentenceTransformer
         from transformers.utils.logging import disable_progress_bar
 

@@ -1,0 +1,51 @@
+"""The commit of each hub model that a workspace first used. Keys name only the revision, which may move on the hub."""
+
+import contextlib
+import json
+from typing import NamedTuple
+
+from .keys import digest
+from .workspace import Workspace, WorkspaceError
+
+FOLDER = "models"
+
+
+class Pin(NamedTuple):
+    name: str
+    revision: str
+    commit: str
+
+
+def find(workspace: Workspace, name: str, revision: str) -> Pin | None:
+    return _read(workspace, _file(name, revision))
+
+
+def every(workspace: Workspace) -> list[Pin]:
+    files = (f"{FOLDER}/{file}" for file in workspace.list(FOLDER) if file.endswith(".json"))
+    return [pin for file in files if (pin := _read(workspace, file))]
+
+
+def record(workspace: Workspace, pin: Pin) -> Pin:
+    """The pin that holds: of several machines that record one at once, the first wins."""
+    file, data = _file(pin.name, pin.revision), json.dumps(pin._asdict()).encode()
+    if workspace.is_local:
+        workspace.fs.makedirs(workspace.path(FOLDER), exist_ok=True)
+    with contextlib.suppress(FileExistsError):
+        workspace.fs.pipe_file(workspace.path(file), data, mode="create")
+    if found := _read(workspace, file):
+        return found
+    workspace.write(file, data)  # A full disk left it empty.
+    return pin
+
+
+def _file(name: str, revision: str) -> str:
+    return f"{FOLDER}/{digest(name, revision)}.json"
+
+
+def _read(workspace: Workspace, file: str) -> Pin | None:
+    try:
+        return Pin(**json.loads(data)) if (data := workspace.read(file)) else None
+    except FileNotFoundError:
+        return None
+    except (ValueError, TypeError) as error:
+        raise WorkspaceError(f"{workspace.path(file)} is damaged; delete it to record the model anew") from error
