@@ -10,7 +10,7 @@ from unittest import mock
 import numpy as np
 import torch
 from mamba_vmr.search import Library
-from mamba_vmr.search.asking import ask
+from mamba_vmr.tasks.retrieval.asking import ask
 from mamba_vmr.tasks.video.embed_videos import EmbedVideos
 
 from .inputs import film

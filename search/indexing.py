@@ -15,10 +15,10 @@ from ..tasks.engine.demand import Demand
 from ..tasks.engine.runner import Observer, ensure
 from ..tasks.engine.settings import Settings
 from ..tasks.engine.stage import Stage, printable
+from ..tasks.retrieval.keys import VideoKeys
 from ..tasks.text.embed_text import EmbedText
 from ..tasks.tracks.read_subtitles import ReadSubtitles
 from ..tasks.tracks.spoken import ReadTrack, Transcribe
-from ..tasks.training.keys import VideoKeys
 from ..tasks.video.embed_videos import EmbedVideos
 from .results import Skipped
 

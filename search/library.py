@@ -25,7 +25,8 @@ from .results import Hit, Skipped
 
 if TYPE_CHECKING:
     from ..model.network.moments import MomentModel
-    from .shelf import Shelf
+    from ..model.retrieval.index import Index
+    from ..model.retrieval.retriever import Retriever
 
 
 class Library:
@@ -51,13 +52,15 @@ class Library:
         self.workspace = Workspace.chosen(workspace, default)
         self._transcribe, self._lock = transcribe, threading.Lock()
         self._roots: list[Path] = []
-        self._shelf: Shelf | None = None
+        self._videos: list[Path] = []
+        self._index: Index | None = None
+        self._retriever: Retriever | None = None
         self._model = self._open(Path(checkpoint).expanduser()) if checkpoint else None
 
     @property
     def videos(self) -> list[Path]:
         """The videos that are searched."""
-        return list(self._shelf.paths) if self._shelf else []
+        return list(self._videos) if self._index else []
 
     def add(self, *paths: str | Path, observer: Observer | None = None) -> list[Skipped]:
         """Index videos and folders, and look again at those added before. Returns the files that could not be read."""
@@ -72,36 +75,36 @@ class Library:
             if video.is_file()
         ]
         with self._lock:
-            self._shelf = None
+            self._index = None
             if not found:
                 raise UserError(f"no videos in {', '.join(map(str, roots))}")
             videos = list({video.resolve(): video for video in reversed(found)}.values())[::-1]
             indexed = index(videos, self.settings, self.workspace, self._transcribe, observer or Observer())
             if not indexed.videos:
                 raise UserError(f"none of the {len(videos)} videos could be read")
-            from .shelf import Shelf
+            from ..tasks.retrieval.stored import load_index
 
-            self._roots, self._shelf = roots, Shelf(self.workspace, indexed.videos)
+            self._roots, self._videos = roots, list(indexed.videos)
+            self._index = load_index(self.workspace, list(indexed.videos.values()))
         return indexed.skipped
 
     def search(self, query: str, top: int = 5, like: str | Path | None = None) -> list[Hit]:
         """The `top` best moments. `like` is a picture or a clip that serves as the prior."""
-        from .asking import ask
-        from .ranking import Ranker
+        from ..tasks.retrieval.asking import ask
+        from ..tasks.retrieval.retriever import load_retriever
 
         example = Path(like).expanduser() if like else None
         query = check_question(query, example)
         if top < 1:
             raise UserError("`top` must be at least 1")
         with self._lock:
-            if self._shelf is None:
+            if self._index is None:
                 raise UserError("the library has no videos; `add` some first")
-            question = ask(query, example, self._shelf.has_subtitles, self.settings, self.workspace)
-            if self._model is None:
-                from ..tasks.evaluation.evaluate import Evaluate
-
-                self._model = Evaluate(self.settings, self.workspace).model(None)
-            hits = Ranker(question, self.settings.model.network.fusion_weight).search(self._shelf, self._model, top)
+            spoken = bool(self._index.speech or self._index.text)
+            question = ask(query, example, spoken, self.settings, self.workspace)
+            self._retriever = self._retriever or load_retriever(self.settings, self._model)
+            found = self._retriever.search(self._index, question, top)
+            hits = [Hit(**vars(moment) | {"video": self._videos[moment.video]}) for moment in found]
         if all(hit.video.exists() for hit in hits):
             return hits
         self.add()  # A video was deleted or moved since it was added.

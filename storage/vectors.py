@@ -40,3 +40,6 @@ class Vectors:
     def __getitem__(self, key: str) -> np.ndarray:
         offset, rows, width = self.places[key]
         return self.flat[offset : offset + rows * width].reshape(rows, width)
+
+    def places_of(self, keys: Iterable[str]) -> np.ndarray:
+        return np.array([self.places[key] for key in keys], int).reshape(-1, 3)

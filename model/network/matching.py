@@ -48,6 +48,15 @@ class Matcher(nn.Module):
             ).amax(2)
         return logits
 
+    def probe(self, queries: Queries) -> Tensor:
+        """(queries, clip_width): its product with a clip is about what that clip would earn, in units of cosine."""
+        events = queries.events.sum(1) / queries.event_counts[:, None]
+        probe = discounted((queries.query + events)[:, None] / 2, queries)[:, 0]
+        if not self.learned:
+            return probe
+        learned = self.query_in(queries.query - queries.neutral) @ self.clip_in.weight / CLIP_LOGIT_SCALE
+        return probe + learned / self.log_weights[0].exp() if self.clip_space else learned * learned.shape[1] ** 0.5
+
 
 def _smoothed(videos: Videos) -> Tensor:
     """The mean of each clip and its two neighbours, so that one lucky frame does not decide."""

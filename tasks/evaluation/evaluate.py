@@ -4,17 +4,20 @@ import dataclasses
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from ...storage.keys import digest
-from ..engine import residents
-from ..engine.dataset import Dataset
+from ..engine.dataset import Dataset, Item
 from ..engine.demand import BLOCKED, PENDING, Bindings, Demand, Row, Upstream
-from ..engine.encoders import clip_width
 from ..engine.stage import Stage
-from ..training.keys import QueryKeys, VideoKeys
+from ..retrieval.keys import QueryKeys, VideoKeys
+from ..text.embed_text import query_texts
 from ..training.train import MODEL, model_folder
 
 if TYPE_CHECKING:
-    from ...model.network.moments import MomentModel
+    from ...model.retrieval.retriever import Retriever
+
+RANKS = 100
 
 
 class Answer(NamedTuple):
@@ -32,6 +35,8 @@ class Answers(NamedTuple):
 class Asked(NamedTuple):
     model: str | None
     query: QueryKeys
+    texts: list[str]
+    """The query and its stated events."""
     within: VideoKeys | dict[str, VideoKeys]
     """Its own video, or the corpus by id."""
 
@@ -40,6 +45,7 @@ class Evaluate(Stage[Asked, Answers]):
     """It binds `(item, "svmr")` and `(item, "corpus")`."""
 
     name = "evaluate"
+    version = 2
     needs = ("train",)
     output = Answers
     most_rows = 2000
@@ -55,6 +61,11 @@ class Evaluate(Stage[Asked, Answers]):
 
     def bind(self, data: Dataset, upstream: Upstream, demand: Demand) -> Bindings:
         model = upstream["train"].keys.get(MODEL)
+        events, decomposed = upstream["decompose"].column("events"), upstream["decompose"].keys
+
+        def asked(item: Item, query: QueryKeys, within: VideoKeys | dict[str, VideoKeys]) -> Asked:
+            return Asked(model, query, query_texts(item.query.text, events[decomposed[item]]), within)
+
         for split, videos in data.corpus.items():
             # Neither this key nor this input holds anything about the query's true video.
             keys = {video.id: VideoKeys.of(video, upstream) for video in videos}
@@ -66,53 +77,44 @@ class Evaluate(Stage[Asked, Answers]):
                 if item.split == split and item.status != "missing video":
                     query = QueryKeys.of(item, None, upstream)
                     if not (key := demand.unready((split, item.query.text), model, state, *query)):
-                        key = demand.add(item.subject, [model, *query, searched], Asked(model, query, corpus))
+                        key = demand.add(item.subject, [model, *query, searched], asked(item, query, corpus))
                     yield (item, "corpus"), key
         for item in data.items:
             if item.split in self.settings.evaluation.splits and item.video and item.status != "missing video":
                 query, video = QueryKeys.of(item, item.video, upstream), VideoKeys.of(item.video, upstream)
                 if not (key := demand.unready((item.video, item.query.text), model, *query, *video)):
-                    key = demand.add(item.subject, [model, *query, *video], Asked(model, query, video))
+                    key = demand.add(item.subject, [model, *query, *video], asked(item, query, video))
                 yield (item, "svmr"), key
 
     def compute(self, rows: list[Row[Asked]]) -> Iterator[Answers]:
-        from ..training.examples import Store
-        from .locate import locate, search_corpus
+        from ...model.retrieval.question import Question
+        from ..retrieval.stored import load_index, load_queries
 
-        model, results = self.model(rows[0].input.model), {}
-        own = [(row, row.input.within) for row in rows if isinstance(row.input.within, VideoKeys)]
-        corpora = {id(row.input.within): row.input.within for row in rows if isinstance(row.input.within, dict)}
-        videos = [video for _, video in own] + [video for corpus in corpora.values() for video in corpus.values()]
-        store = Store(self.workspace, videos, (row.input.query for row in rows))
-        pairs = [(store.video(video), store.query(row.input.query)) for row, video in own]
-        for (row, _), moments in zip(own, locate(model, pairs, across_videos=True), strict=True):
-            results[row.key] = Answers([Answer(None, *moment) for moment in moments.tolist()])
-        for corpus in corpora.values():
-            asked, ids = [row for row in rows if row.input.within is corpus], list(corpus)
-            arrays, queries = (
-                [store.video(keys) for keys in corpus.values()],
-                [store.query(r.input.query) for r in asked],
-            )
-            searched = search_corpus(model, arrays, queries, self.settings.evaluation.shortlist)
-            for row, found in zip(asked, searched, strict=True):
-                named = ([Answer(ids[int(number)], *rest) for number, *rest in ranked.tolist()] for ranked in found)
-                results[row.key] = Answers(*named)
-        return (results[row.key] for row in rows)
+        retriever, scopes = self.retriever(rows[0].input.model), [row.input.within for row in rows]
+        own = {keys: n for n, keys in enumerate({scope for scope in scopes if isinstance(scope, VideoKeys)})}
+        singles = load_index(self.workspace, list(own))
+        corpora = {id(scope): scope for scope in scopes if isinstance(scope, dict)}
+        indexes = {name: load_index(self.workspace, list(corpus.values())) for name, corpus in corpora.items()}
+        for row, arrays in zip(rows, load_queries(self.workspace, [row.input.query for row in rows]), strict=True):
+            question, scope = Question(row.input.texts[0], row.input.texts[1:], arrays), row.input.within
+            if isinstance(scope, VideoKeys):
+                found = retriever.search(singles, question, RANKS, np.arange(len(own)) == own[scope], distinct=False)
+                yield Answers([Answer(None, hit.start_s, hit.end_s, hit.score) for hit in found])
+            else:
+                ids, index = list(scope), indexes[id(scope)]
+                found = retriever.search(index, question, RANKS)
+                yield Answers(
+                    [Answer(ids[hit.video], hit.start_s, hit.end_s, hit.score) for hit in found],
+                    [Answer(ids[n], 0, 0, score) for n, score in retriever.videos(index, question, found, RANKS)],
+                )
 
-    def model(self, key: str | None) -> "MomentModel":
-        """The checkpoint `key`, or the model without weights."""
-        from ...model.network.config import Inputs
-        from ...model.network.moments import MomentModel
+    def retriever(self, key: str | None) -> "Retriever":
+        """With the checkpoint `key`, or without weights."""
+        from ..retrieval.retriever import load_retriever
         from ..training.checkpoints import load_checkpoint
 
-        if key:
-            folder = model_folder(key)
-            model, _ = load_checkpoint(
-                lambda name: self.workspace.read(f"{folder}/{name}"), self.workspace.path(folder)
-            )
-        else:
-            width = clip_width(self.settings)
-            model = MomentModel(
-                self.settings.model.network, Inputs(width, width, 0, True, self.settings.dataset.clip_seconds)
-            )
-        return model.eval().to(residents.device(self.settings))
+        if not key:
+            return load_retriever(self.settings)
+        folder = model_folder(key)
+        model, _ = load_checkpoint(lambda name: self.workspace.read(f"{folder}/{name}"), self.workspace.path(folder))
+        return load_retriever(self.settings, model)

@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from PIL import Image
 
 from ...media.frames import sample_video
 from ...media.subtitles import Line
+from ...model.retrieval.arrays import locate
 from ..evaluation import results
 from ..evaluation.evaluate import Evaluate
 from ..priors.render import FRAME_RATE, clip_file
-from ..training.examples import Store, query_batch, video_batch
-from ..training.keys import QueryKeys, VideoKeys
+from ..retrieval.keys import QueryKeys, VideoKeys
+from ..retrieval.stored import load_pairs
 from .tables import Study
 
 SHOWN = 4
@@ -44,7 +44,7 @@ def timelines(study: Study) -> dict[str, list[Timeline]]:
     shown = min(SHOWN, (len(order) + 1) // 2)
     videos = {video["video_id"]: video for video in run.part("videos")}
     scopes = {scope["query_id"]: scope for scope in reversed(run.part("scopes")) if scope["split"] == "val"}
-    model = Evaluate(study.settings, workspace).model(run.record.model_key).cpu()
+    model = Evaluate(study.settings, workspace).retriever(run.record.model_key).model
 
     def cell(table: str, key: str | None, column: str) -> Any:
         return run.read(table, [key], column).get(key or "", [])
@@ -54,14 +54,12 @@ def timelines(study: Study) -> dict[str, list[Timeline]]:
         video, scope = videos[row["video_id"]], scopes[row["query_id"]]
         video_keys = VideoKeys(video["features_key"], video["subtitles_key"], video["text_key"])
         query_keys = QueryKeys(row["text_key"], scope["prior_key"])
-        store = Store(workspace, [video_keys], [query_keys])
         run.require("embed-videos", [video_keys.features])
         run.require("read-subtitles", [video_keys.subtitles])
         run.require("embed-text", [video_keys.text, query_keys.text])
         run.require("embed-priors", [query_keys.prior])
-        arrays, queries = store.video(video_keys), query_batch([store.query(query_keys)]).to("cpu")
-        with torch.inference_mode():
-            curve = model.locate(video_batch([arrays], queries).to("cpu"), queries, 1)[1][0].tolist()
+        (arrays,), (query,) = load_pairs(workspace, [video_keys], [query_keys])
+        curve = locate(model, [(arrays, query)], 1)[0].relevance.tolist()
         lines = [cell("read-subtitles", video_keys.subtitles, column) for column in ("texts", "starts_s", "ends_s")]
         file = clip_file(scope["render_key"]) if scope["render_key"] else None
         return Timeline(

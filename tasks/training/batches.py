@@ -8,8 +8,10 @@ import torch
 from torch import Tensor
 
 from ...model.network.batch import Queries, Videos
+from ...model.retrieval.arrays import by_length, query_batch, video_batch
+from ...storage.workspace import Workspace
 from ..engine.settings import Recipe
-from .examples import Store, by_length, query_batch, video_batch
+from ..retrieval.stored import load_pairs
 from .keys import Example
 
 CROP_CHANCE = 0.2
@@ -20,10 +22,9 @@ Batch = tuple[Videos, Queries, Tensor, Tensor]
 
 
 class Batches:
-    def __init__(self, store: Store, examples: Sequence[Example], recipe: Recipe) -> None:
+    def __init__(self, workspace: Workspace, examples: Sequence[Example], recipe: Recipe) -> None:
         self.recipe = recipe
-        self.videos = [store.video(example.video) for example in examples]
-        self.queries = [store.query(example.query) for example in examples]
+        self.videos, self.queries = load_pairs(workspace, [e.video for e in examples], [e.query for e in examples])
         self.lengths = np.array([len(video.clips) for video in self.videos])
         self.numbers = np.unique([example.video.features for example in examples], return_inverse=True)[1]
         self.truth, self.clamped = [], 0

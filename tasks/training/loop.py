@@ -20,13 +20,13 @@ from torch.nn.parallel import DistributedDataParallel
 from ...base.errors import RowError
 from ...model.network.config import Inputs, NetworkConfig
 from ...model.network.moments import MomentModel
+from ...model.retrieval.arrays import by_length, locate
 from ...storage.workspace import Workspace
 from ..engine.settings import Recipe
-from ..evaluation.locate import locate
 from ..evaluation.metrics import Ranking, moment_values
+from ..retrieval.stored import load_pairs
 from .batches import Batches
 from .checkpoints import save_checkpoint
-from .examples import Store, by_length
 from .keys import Example
 
 log = logging.getLogger(__name__)
@@ -51,9 +51,11 @@ class Job:
 class Trainer:
     def __init__(self, job: Job, device: torch.device, rank: int = 0, processes: int = 1) -> None:
         self.job, self.device, self.rank, self.processes = job, device, rank, processes
-        recipe, examples = job.recipe, job.train + job.val
-        self.store = Store(job.workspace, (e.video for e in examples), (e.query for e in examples))
-        self.batches = batches = Batches(self.store, job.train, recipe)
+        recipe = job.recipe
+        self.val = list(
+            zip(*load_pairs(job.workspace, [e.video for e in job.val], [e.query for e in job.val]), strict=True)
+        )
+        self.batches = batches = Batches(job.workspace, job.train, recipe)
         video, query = batches.videos[0], batches.queries[0]
         spoken = query.sentences.shape[1] if any(len(video.lines) for video in batches.videos) else 0
         torch.manual_seed(recipe.seed)
@@ -126,8 +128,8 @@ class Trainer:
     def _validate(self) -> dict[str, float]:
         if not self.job.val or self.rank:
             return {}
-        pairs = [(self.store.video(e.video), self.store.query(e.query)) for e in self.job.val]
-        values = moment_values(Ranking.of(locate(self.averaged, pairs)), [e.spans_s for e in self.job.val])
+        ranking = Ranking.of([found.moments for found in locate(self.averaged, self.val)])
+        values = moment_values(ranking, [e.spans_s for e in self.job.val])
         return {name: 100 * float(values[name].mean()) for name in ("R1@0.5", "R1@0.7", STOPPING_METRIC)}
 
     def _save(self) -> None:

@@ -13,8 +13,9 @@ from ..engine.dataset import Dataset
 from ..engine.demand import BLOCKED, PENDING, Bindings, Demand, Row, Upstream
 from ..engine.settings import Settings
 from ..engine.stage import Result, Stage, attempt
+from ..retrieval.keys import QueryKeys, VideoKeys
 from ..video.imported import foreign_encoder
-from .keys import Example, QueryKeys, VideoKeys
+from .keys import Example
 
 MODEL = "the model"
 """What the stage's one key is bound to."""
@@ -90,7 +91,7 @@ class Train(Stage[Examples, Trained]):
         if state := demand.unready(MODEL, PENDING if PENDING in states else None if examples["train"] else BLOCKED):
             yield MODEL, state
             return
-        content = [[(*e.query, *e.video, e.spans_s) for e in group] for group in examples.values()]
+        content = [[(*e.query, *e.video[:3], e.spans_s) for e in group] for group in examples.values()]
         foreign, processes = foreign_encoder(data, self.settings), self.settings.train.processes or 1
         yield MODEL, demand.add(MODEL, [content, [foreign, processes]], (examples, foreign))
 

@@ -6,10 +6,12 @@ from mamba_vmr.model.network import losses
 from mamba_vmr.model.network.backbones import sliding_attention
 from mamba_vmr.model.network.config import Inputs
 from mamba_vmr.model.network.moments import MomentModel
+from mamba_vmr.model.retrieval import arrays
+from mamba_vmr.model.retrieval.arrays import QueryArrays, VideoArrays, query_batch, video_batch
 from mamba_vmr.tasks.engine.settings import ModelSettings
-from mamba_vmr.tasks.evaluation.locate import locate
-from mamba_vmr.tasks.training.examples import QueryArrays, VideoArrays, query_batch, video_batch
-from torch.utils.flop_counter import FlopCounterMode
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 WIDTH = 64
 THINGS = np.linalg.qr(np.random.default_rng(0).standard_normal((WIDTH, WIDTH)))[0]
@@ -40,6 +42,10 @@ def query(*things):
     return QueryArrays(texts, texts[:-1], steps)
 
 
+def locate(*arguments):
+    return [found.moments for found in arrays.locate(*arguments)]
+
+
 def batch(pairs):
     queries = query_batch([q for _, q in pairs]).to("cpu")
     return video_batch([v for v, _ in pairs], queries).to("cpu"), queries
@@ -55,8 +61,10 @@ def test_padding_changes_no_output(design):
     ]
     pairs += [(video((1, 30), (2, 9), (3, 40)), query(2, 3)), (video((4, 100), (5, 12), (6, 99)), query(5))]
     curves = model.locate(*batch(pairs), 3)[1]
-    for index, (pair, together) in enumerate(zip(pairs, locate(model, pairs, 1, True), strict=True)):
-        np.testing.assert_allclose(together, locate(model, [pair], 1, True)[0], atol=5e-3)
+    for index, (pair, together) in enumerate(zip(pairs, locate(model, pairs, 1), strict=True)):
+        np.testing.assert_allclose(together, locate(model, [pair], 1)[0], atol=5e-3)
+        logits = arrays.match(model, [video for video, _ in pairs], pair[1])
+        assert logits[index] == pytest.approx(arrays.match(model, [pair[0]], pair[1])[0], abs=5e-3)
         alone = model.locate(*batch([pair]), 3)[1][0]
         torch.testing.assert_close(curves[index, : len(alone)], alone, atol=1e-4, rtol=0)
 
@@ -125,14 +133,28 @@ def test_a_moment_that_covers_its_whole_video_has_a_finite_loss(preset):
     assert loss.isfinite() and all(p.grad.isfinite().all() for p in model.parameters() if p.grad is not None)
 
 
-@pytest.mark.parametrize("preset", ["default", "paper", "zero-shot"])
-def test_work_is_linear_in_the_length(preset):
-    model, flops = model_of(preset=preset), []
-    for clips in (1024, 4096):
-        with FlopCounterMode(display=False) as counter:
-            model.locate(*batch([(video((1, clips)), query(1, 2))]), 5)
-        flops.append(counter.get_total_flops())
-    assert flops[1] < 4.1 * flops[0]
+class Work(TorchDispatchMode):
+    """The values that all operations read and write. Counting FLOPs would miss all but matrix products."""
+
+    values = 0
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        result = operation(*args, **kwargs or {})
+        if not operation.is_view:
+            self.values += sum(leaf.numel() for leaf in tree_leaves([args, result]) if isinstance(leaf, torch.Tensor))
+        return result
+
+
+@pytest.mark.parametrize("design", [*DESIGNS[:3], {"backbone": "transformer"}], ids=str)
+def test_work_is_linear_in_the_length_except_for_a_transformer(design):
+    model, counts = model_of(members=1, **design), []
+    for clips in (512, 1024, 2048):
+        given = batch([(video((1, clips)), query(1, 2))])
+        with Work() as work, sdpa_kernel(SDPBackend.MATH):
+            model.locate(*given, 5)
+        counts.append(work.values)
+    growth = (counts[2] - counts[1]) / (counts[1] - counts[0])  # 2 if linear and 4 if quadratic, whatever is constant.
+    assert growth > 2.5 if "backbone" in design else 1.8 < growth < 2.15
 
 
 def test_sliding_attention_equals_masked_attention():

@@ -1,51 +1,44 @@
 """From a query to its events, vectors and prior, through the same stages that training uses."""
 
 import contextlib
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..base.errors import RowError, UserError
-from ..storage.workspace import Workspace
-from ..tasks.engine.demand import Row
-from ..tasks.engine.encoders import clip_encoder
-from ..tasks.engine.runner import Observer, ensure
-from ..tasks.engine.settings import Settings
-from ..tasks.language.backend import LanguageStage
-from ..tasks.language.decompose import Decompose
-from ..tasks.language.events import Event
-from ..tasks.language.fuse import Fuse
-from ..tasks.priors.embed_priors import EmbedPriors, clip_prior, storyboards
-from ..tasks.priors.render import Render
-from ..tasks.text.embed_text import embed_texts, query_texts
-from ..tasks.training.examples import QueryArrays
-
-
-@dataclass(frozen=True)
-class Question:
-    events: list[Event]
-    arrays: QueryArrays
-    storyboard: np.ndarray
-    example: np.ndarray | None
-    """The vectors of the picture or clip to go by."""
-    has_words: bool
+from ...base.errors import RowError, UserError
+from ...model.retrieval.arrays import QueryArrays
+from ...model.retrieval.question import Question
+from ...storage.workspace import Workspace
+from ..engine.demand import Row
+from ..engine.encoders import picture_encoder
+from ..engine.runner import Observer, ensure
+from ..engine.settings import Settings
+from ..language.backend import LanguageStage
+from ..language.decompose import Decompose
+from ..language.events import Event
+from ..language.fuse import Fuse
+from ..priors.embed_priors import EmbedPriors, clip_prior, storyboards
+from ..priors.render import Render
+from ..text.embed_text import embed_texts, query_texts
 
 
 def ask(query: str, like: Path | None, spoken: bool, settings: Settings, workspace: Workspace) -> Question:
-    """`spoken` says whether there are subtitles to compare it with. Nothing is stored but a rendered prior."""
+    """`spoken` says whether there are lines to compare it with. Nothing is stored but a rendered prior."""
     decompose = Decompose(settings, workspace)
     events = _answer(decompose, decompose.events_of, query) if query else [Event("")]
     prior = _rendered(query, events, settings, workspace) if settings.prior.is_rendered and not like else None
-    clip = clip_encoder(settings)
-    example = _example(like, settings) if like else None
-    texts = next(embed_texts([(query_texts(query, events), True, spoken)], settings))
-    is_plain = not any(event.clause or not event.stated for event in events)
-    storyboard = texts.vectors[1:-1] if is_plain else storyboards([events], clip)[0]
-    prior = example if like else storyboard if settings.prior.source == "storyboard" else prior
-    sentences = texts.sentence_vectors * bool(query)
-    return Question(events, QueryArrays(texts.vectors, sentences, prior), storyboard, example, bool(query))
+    texts = query_texts(query, events)
+    row = next(embed_texts([(texts, True, spoken)], settings))
+    if like:
+        prior = _example(like, settings)
+    elif settings.prior.source == "storyboard":
+        is_plain = not any(event.clause or not event.stated for event in events)
+        prior = row.vectors[1:-1] if is_plain else storyboards([events], picture_encoder(settings))[0]
+    # In the precision of stored rows, so that the pipeline's answers are the same.
+    vectors, sentences = row.vectors.astype(np.float16), row.sentence_vectors.astype(np.float16)
+    arrays = QueryArrays(vectors, sentences * bool(query), None if prior is None else prior.astype(np.float16))
+    return Question(query, texts[1:], arrays, bool(like))
 
 
 def _answer(stage: LanguageStage, function: Any, input: Any) -> Any:
@@ -68,9 +61,9 @@ def _rendered(query: str, events: list[Event], settings: Settings, workspace: Wo
 
 
 def _example(path: Path, settings: Settings) -> np.ndarray:
-    from ..media.pictures import read_picture
+    from ...media.pictures import read_picture
 
-    clip = clip_encoder(settings)
+    clip = picture_encoder(settings)
     with contextlib.suppress(RowError):
         return clip.embed_images(read_picture(path, clip.image_size)[None].copy())
     try:

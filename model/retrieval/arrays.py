@@ -1,18 +1,16 @@
-"""From stored rows to arrays, and from arrays to the model's batches."""
+"""One video and one query as the network reads them, and many as its batches."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from ...base.clock import Clock
-from ...model.network.batch import Queries, Videos
-from ...storage.tables import open_table
-from ...storage.vectors import Vectors
-from ...storage.workspace import Workspace
-from .keys import QueryKeys, VideoKeys
+from ..network.batch import Queries, Videos
+from ..network.moments import MomentModel
 
 LINES_PER_CLIP = 8
 CLIPS_PER_BATCH = 32768
@@ -52,36 +50,37 @@ class QueryArrays:
     prior: np.ndarray | None
 
 
-class Store:
-    """The stored rows of some videos and queries, memory-mapped."""
+class Located(NamedTuple):
+    moments: np.ndarray
+    """Rows of start_s, end_s and the log of the expected overlap, best first."""
+    relevance: np.ndarray
+    """Of each clip, from 0 to 1."""
 
-    def __init__(self, workspace: Workspace, videos: Iterable[VideoKeys], queries: Iterable[QueryKeys]) -> None:
-        videos, queries = set(videos), set(queries)
-        features, texts, subtitles = (
-            open_table(workspace, n) for n in ("embed-videos", "embed-text", "read-subtitles")
-        )
-        keys = {video.features for video in videos}
-        self._clips = Vectors(features, "vectors", keys)
-        self._durations, self._clip_seconds = features.read(keys, "duration_s"), features.read(keys, "clip_seconds")
-        keys = {query.text for query in queries} | {video.text for video in videos if video.text}
-        self._texts, self._sentences = Vectors(texts, "vectors", keys), Vectors(texts, "sentence_vectors", keys)
-        self._priors = Vectors(open_table(workspace, "embed-priors"), "vectors", {q.prior for q in queries if q.prior})
-        keys = {video.subtitles for video in videos if video.subtitles}
-        self._starts, self._ends = subtitles.read(keys, "starts_s"), subtitles.read(keys, "ends_s")
-        self.video = functools.cache(self._video)
 
-    def query(self, keys: QueryKeys) -> QueryArrays:
-        return QueryArrays(
-            self._texts[keys.text], self._sentences[keys.text], self._priors[keys.prior] if keys.prior else None
-        )
+@torch.inference_mode()
+def locate(model: MomentModel, pairs: Sequence[tuple[VideoArrays, QueryArrays]], count: int = 100) -> list[Located]:
+    """What the model finds in each pair."""
+    found: dict[int, Located] = {}
+    for group in by_length(np.array([len(video.clips) for video, _ in pairs]), 32):
+        queries = query_batch([pairs[index][1] for index in group]).to(model.clip_scale.device)
+        videos = video_batch([pairs[index][0] for index in group], queries).to(model.clip_scale.device)
+        moments, relevance = model.locate(videos, queries, count)
+        ranked = torch.stack([moments.start, moments.end, moments.score.log()], 2).double().cpu().numpy()
+        for index, rows, curve in zip(group, ranked, relevance.cpu().numpy(), strict=True):
+            rows, clock = rows[np.isfinite(rows[:, 2])], pairs[index][0].clock
+            rows[:, :2] = clock.to_report(rows[:, :2])
+            found[index] = Located(rows, curve[: clock.clips])
+    return [found[index] for index in range(len(pairs))]
 
-    def _video(self, keys: VideoKeys) -> VideoArrays:
-        clips = self._clips[keys.features]
-        clock = Clock(len(clips), self._clip_seconds[keys.features], self._durations[keys.features])
-        if not keys.subtitles or not keys.text:
-            return VideoArrays(clips, clock)
-        times = np.array([self._starts[keys.subtitles], self._ends[keys.subtitles]]).T
-        return VideoArrays(clips, clock, self._texts[keys.text], self._sentences[keys.text], clock.to_clips(times))
+
+@torch.inference_mode()
+def match(model: MomentModel, videos: Sequence[VideoArrays], query: QueryArrays) -> np.ndarray:
+    """The matcher's logit for each video."""
+    queries, logits = query_batch([query]).to(model.clip_scale.device), np.zeros(len(videos))
+    for group in by_length(np.array([len(video.clips) for video in videos]), 128):
+        batch = video_batch([videos[index] for index in group], queries).to(model.clip_scale.device)
+        logits[group] = model.matcher(batch, queries)[0].cpu().numpy()
+    return logits
 
 
 def video_batch(

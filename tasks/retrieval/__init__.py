@@ -1,0 +1,1 @@
+"""From stored rows to an Index, and from a query to a Question."""
