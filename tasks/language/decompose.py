@@ -7,7 +7,7 @@ from ..engine.dataset import Dataset
 from ..engine.demand import Bindings, Demand, Row, Upstream
 from ..engine.stage import Result
 from .backend import LanguageStage
-from .events import Event
+from .events import SPLITTER_VERSION, Event
 from .verbs import count_verbs
 
 
@@ -25,7 +25,9 @@ class Decompose(LanguageStage[str, Decomposed]):
         return super().on_server and self.settings.language.decompose
 
     def identity(self) -> Any:
-        return self.server_identity("decompose") if self.on_server else self.settings.language.decompose
+        if self.on_server:
+            return self.server_identity("decompose")
+        return self.settings.language.decompose and SPLITTER_VERSION
 
     def typical_seconds(self) -> float:
         return 0.05 if self.on_server else 0.001

@@ -70,7 +70,9 @@ def test_a_workspace_of_every_released_format_opens_whole(archive, tmp_path):
     project = Project(tmp_path)
     expected = json.loads((tmp_path / "expected.json").read_text())
     assert json.loads(json.dumps(project.content())) == expected
-    assert computed(project.run()) == {}
+    # A newer splitter reads the queries once more. Where it agrees, no row that follows from them is computed again.
+    assert computed(project.run()).keys() <= {"decompose"}
+    assert json.loads(json.dumps(project.content())) == expected
     # Its checkpoint still gives the same answers.
     shutil.rmtree(tmp_path / "workspace/tables/evaluate")
     assert list(computed(project.run())) == ["evaluate"]

@@ -12,6 +12,7 @@ from mamba_vmr.base.quotes import quoted
 from mamba_vmr.tasks.language import events as splitter
 from mamba_vmr.tasks.language.events import MAX_EVENTS, split_events
 from mamba_vmr.tasks.language.verbs import count_verbs, parse
+from support.projects import computed
 
 
 def texts(query):
@@ -127,6 +128,18 @@ def test_a_plain_query_does_not_load_the_tagger():
 def test_any_text_gives_a_bounded_list_of_events_with_text(words):
     events = split_events(" ".join(words))
     assert 1 <= len(events) <= MAX_EVENTS and all(event.text.strip() for event in events)
+
+
+def test_a_stored_split_of_an_older_splitter_is_replaced(fresh, monkeypatch):
+    fresh.edit_query("train", 0, query="a man drinks coffee after dinner")
+    with monkeypatch.context() as older:
+        older.setattr("mamba_vmr.tasks.language.decompose.SPLITTER_VERSION", True)
+        older.setattr(splitter, "_tells_event", lambda *_: True)
+        fresh.run(until="embed-text")
+    dinner = "SELECT event FROM sub_events WHERE event LIKE '%dinner'"
+    assert fresh.sql(dinner) == [("dinner",)]
+    assert computed(fresh.run(until="embed-text"))["embed-text"] == 1
+    assert fresh.sql(dinner) == [("a man drinks coffee after dinner",)]
 
 
 def test_verb_counts_on_tvr_are_near_the_papers_shares(data):
