@@ -23,11 +23,13 @@ def open_video(source: Path | IO[bytes]) -> Iterator[av.container.InputContainer
     """FFmpeg's errors, also while reading, become a failed row."""
     name = f"file:{source.absolute()}" if isinstance(source, Path) else source
     try:
+        if not isinstance(source, Path):
+            source.seek(0)
         with av.open(name, "r", options=OPTIONS, metadata_errors="replace") as container:
             yield container
+    except (OSError, MemoryError) as error:
+        raise RowError("unreadable", getattr(error, "strerror", "out of memory"), permanent=False) from error
     except av.FFmpegError as error:
-        if isinstance(error, OSError | MemoryError):
-            raise RowError("unreadable", str(error.strerror), permanent=False) from error
         raise RowError("undecodable", f"not a video that can be decoded ({error.strerror})") from error
 
 
@@ -56,6 +58,7 @@ class FrameTimes:
         """Whether the timestamps have jumped so far, as they do where MPEG recordings were joined."""
         self._may_jump = may_jump(container)
         self._stamps: collections.deque[float] = collections.deque()
+        self._unseen: list[float] = []
         self._clocks: dict[int, tuple[int, int]] = {}
         self._last = 0.0
 
@@ -64,6 +67,7 @@ class FrameTimes:
         if self.by_order and packet.size and packet.stream.type == "video":
             packet.pts = packet.dts
             self._stamps.append(float((packet.dts or 0) * packet.time_base))
+            self._unseen.append(self._stamps[-1])
         elif self._may_jump and packet.dts is not None and packet.time_base:
             due, shift = self._clocks.get(packet.stream.index, (packet.dts, 0))
             # The same bounds as the `ffmpeg` command's.
@@ -76,7 +80,18 @@ class FrameTimes:
             packet.pts, packet.dts = None if packet.pts is None else packet.pts + shift, packet.dts + shift
             self._clocks[packet.stream.index] = packet.dts + (packet.duration or 0), shift
 
+    def begin_with(self, packets: list[av.Packet]) -> None:
+        """Of the packets noted so far, only these last ones will be decoded."""
+        while len(self._stamps) > len(packets):
+            self._unseen.remove(self._stamps.popleft())
+
     def of(self, frame: av.VideoFrame) -> float:
+        if self._stamps and frame.time is not None:
+            # A packet that gave no frame, being damaged or just after a seek, must not hold the later ones back.
+            for lost in [stamp for stamp in self._unseen if stamp < frame.time - 1]:
+                self._unseen.remove(lost)
+                self._stamps.popleft()
+            self._unseen = [stamp for stamp in self._unseen if abs(stamp - frame.time) > 1e-6]
         stamp = self._stamps.popleft() if self._stamps else frame.time
         self._last = self._last if stamp is None else stamp - self.origin
         return self._last
@@ -108,11 +123,12 @@ def promised_seconds(container: av.container.InputContainer) -> float:
     return duration
 
 
-def check_complete(container: av.container.InputContainer, reached_s: float) -> None:
+def shortfall(container: av.container.InputContainer, reached_s: float) -> str | None:
     """Threaded decoding ends without an error on a file that was cut short."""
     promised = promised_seconds(container)
     if reached_s < promised - max(1.0, 0.005 * promised):
-        raise RowError("truncated", f"ends at {reached_s:.1f} s of the {promised:.1f} s that its header promises")
+        return f"ends at {reached_s:.1f} s of the {promised:.1f} s that its header promises"
+    return None
 
 
 def packet_end(packet: av.Packet) -> float:

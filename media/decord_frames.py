@@ -4,33 +4,36 @@ decord breaks CUDA in the process that imports it, so it runs in a process of it
 without an error for several kinds of file, so it gets only the kinds that it is known to read correctly.
 """
 
+import pickle
 import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-import av
 import numpy as np
+from PIL import Image
 
-from ..base.clock import clip_count
 from ..base.errors import RowError
-from .containers import check_complete, main_stream, open_video, packet_end, start_seconds
-from .frames import Sample
-from .pictures import Cropper
+from .containers import main_stream, open_video, packet_end, shortfall, start_seconds
+from .frames import Sample, clip_middles
+from .pictures import Prepare
 
 
-def sample_with_decord(path: Path, clip_seconds: float, size: int, deadline_s: float) -> Iterator[Sample]:
+def sample_with_decord(
+    path: Path, clip_seconds: float, prepare: Prepare, deadline_s: float, from_s: float = 0.0
+) -> Iterator[Sample]:
     duration_s, aspect = _inspect(path)
-    clips = clip_count(duration_s, clip_seconds)
-    arguments = [path.absolute(), clip_seconds, clips, size, aspect, deadline_s]
-    command = [sys.executable, "-P", "-m", __name__, *map(str, arguments)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
-        assert process.stdout is not None
+    middles = clip_middles(duration_s, clip_seconds, from_s)
+    command = [sys.executable, "-P", "-m", __name__]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+        assert process.stdin and process.stdout
         try:
-            for _ in range(clips):
-                if len(data := process.stdout.read(3 * size * size)) < 3 * size * size:
-                    raise RowError("undecodable", "decord failed or hung on it; use video.decoder = 'pyav'")
-                yield Sample(np.frombuffer(data, np.uint8).reshape(size, size, 3), 1, duration_s)
+            with process.stdin as request:
+                pickle.dump((str(path.absolute()), middles, prepare, aspect, deadline_s), request)
+            for at_s in middles:
+                yield Sample(pickle.load(process.stdout), at_s, at_s - clip_seconds / 2, duration_s)
+        except (EOFError, pickle.UnpicklingError, BrokenPipeError):
+            raise RowError("undecodable", "decord failed or hung on it; use video.decoder = 'pyav'") from None
         finally:
             process.kill()
 
@@ -54,25 +57,25 @@ def _inspect(path: Path) -> tuple[float, float]:
             if packet.stream is stream and packet.is_discard:
                 raise refuse("files trimmed by an edit list")
             ends[packet.stream is stream] = max(ends[packet.stream is stream], packet_end(packet) - origin)
-        check_complete(container, max(ends.values()))
+        if shortfall(container, max(ends.values())):
+            raise refuse("files that were cut short")
         return ends[True], float(stream.sample_aspect_ratio or 1)
 
 
-def _decode(path: str, clip_seconds: float, clips: int, size: int, aspect: float, deadline_s: float) -> None:
+def _decode(path: str, middles: list[float], prepare: Prepare, aspect: float, deadline_s: float) -> None:
     import faulthandler
 
     import decord  # pyright: ignore[reportMissingImports]
 
     faulthandler.dump_traceback_later(deadline_s, exit=True)
-    reader, crop = decord.VideoReader(path), Cropper(size)
+    reader = decord.VideoReader(path)
     starts = reader.get_frame_timestamp(range(len(reader)))[:, 0].astype(float)
-    middles = (np.arange(clips) + 0.5) * clip_seconds
-    for index in (np.searchsorted(starts - starts[0], middles + 1e-3, "right") - 1).tolist():
+    for index in (np.searchsorted(starts - starts[0], np.add(middles, 1e-3), "right") - 1).tolist():
         faulthandler.dump_traceback_later(deadline_s, exit=True)
-        frame = av.VideoFrame.from_ndarray(reader[index].asnumpy(), "rgb24")
+        image = Image.fromarray(reader[index].asnumpy())
         faulthandler.cancel_dump_traceback_later()
-        sys.stdout.buffer.write(crop(frame, aspect).tobytes())
+        pickle.dump(prepare(image, aspect), sys.stdout.buffer)
 
 
 if __name__ == "__main__":
-    _decode(sys.argv[1], float(sys.argv[2]), int(sys.argv[3]), int(sys.argv[4]), float(sys.argv[5]), float(sys.argv[6]))
+    _decode(*pickle.load(sys.stdin.buffer))

@@ -1,112 +1,108 @@
-"""The frame that a player shows at the middle of each clip, streamed in constant memory."""
+"""Samples of a video, streamed in constant memory: the frame at the middle of each clip, and one of every shot."""
 
-import collections
 import itertools
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, NamedTuple
 
-import av
 import numpy as np
 
 from ..base.clock import clip_count
-from ..base.errors import RowError
-from .containers import FrameTimes, check_complete, check_duration, main_stream, open_video, packet_end, start_seconds
+from .containers import check_duration, open_video
+from .decoding import Decoder, Frame
 from .files import FRAME_SUFFIXES
-from .pictures import Cropper, read_picture
+from .pictures import Painter, Prepare, read_picture
+from .shots import CONTEXT_S, with_cuts
 
-REORDER = 16
-"""H.264 shows a frame at most this many packets away from where it is stored."""
+LARGE_SIDE = 512
+"""Sampling by shots lets FFmpeg scale a frame's short side down to this, which is quicker than the encoder's way."""
 
 
 class Sample(NamedTuple):
     picture: np.ndarray
-    """(size, size, 3), RGB bytes."""
-    clips: int
-    """How many clips in a row show this frame."""
+    """What `prepare` made of the frame."""
+    at_s: float
+    """When it was taken."""
+    start_s: float
+    """It stands for the time from here to the next sample's start."""
     until_s: float
-    """How far the video has been read. In the last sample, its duration."""
+    """How far the video is covered. In the last sample, its duration."""
+    cut: bool = False
+    """Whether a shot other than the first begins at `start_s`."""
+    damaged_s: tuple[float, ...] = ()
+    """The frames in its time that could not be decoded."""
+    shortfall: str | None = None
+    """In the last sample of a video that was cut short."""
 
 
-def sample_video(source: Path | IO[bytes], clip_seconds: float, size: int) -> Iterator[Sample]:
-    crop = Cropper(size)
+def sample_video(
+    source: Path | IO[bytes], clip_seconds: float, prepare: Prepare, from_s: float = 0.0, by_shots: bool = False
+) -> Iterator[Sample]:
+    """Those taken at `from_s` or later. They are the same wherever decoding starts."""
     with open_video(source) as container:
-        stream = main_stream(container)
-        stream.thread_type = "AUTO"
-        origin, aspect = start_seconds(container), float(stream.sample_aspect_ratio or 1)
-        times = FrameTimes(container)
-        video_end = other_end = 0.0
-
-        def packets() -> Iterator[av.Packet]:
-            nonlocal video_end, other_end
-            for packet in container.demux():
-                if packet.size and packet.stream is not stream:
-                    other_end = max(other_end, packet_end(packet) - origin)
-                elif packet.size:
-                    times.note(packet)
-                    video_end = max(video_end, packet_end(packet) - origin)
-                    yield packet
-
-        def decoded() -> Iterator[av.VideoFrame]:
-            # Other codecs may refer to a frame that is marked as no reference from a higher temporal layer.
-            skips = stream.codec_context.name == "h264" and not times.by_order
-            for packet, shown in _marked(packets(), origin, clip_seconds):
-                stream.codec_context.skip_frame = "NONREF" if skips and not shown else "DEFAULT"
-                try:
-                    yield from stream.decode(packet)
-                except av.InvalidDataError:
-                    damaged.append(packet_end(packet) - origin)
-            yield from stream.decode(None)
-
-        damaged: list[float] = []
-        done, current, current_s = 0, None, 0.0
-        for frame in decoded():
-            time_s = times.of(frame)
-            check_duration(time_s)
-            if current is not None and (due := _middles_before(time_s, clip_seconds)) > done:
-                yield Sample(crop(current, aspect), due - done, time_s)
-                done = due
-            current, current_s = frame, time_s
-        if current is None:
-            raise RowError("undecodable", "no frame could be decoded")
-        if not times.joined:
-            check_complete(container, max(video_end, other_end))
-        if len({int(time_s) for time_s in damaged if time_s > 0}) > 2:
-            raise RowError("undecodable", f"{len(damaged)} frames are damaged, the first at {damaged[0]:.1f} s")
-        duration_s = max(video_end, current_s + 1e-3)
-        yield Sample(crop(current, aspect), max(0, clip_count(duration_s, clip_seconds) - done), duration_s)
+        decoder, painter = Decoder(container), Painter(LARGE_SIDE if by_shots else None)
+        if by_shots:
+            frames = with_cuts(decoder.frames(max(0.0, from_s - clip_seconds - CONTEXT_S - 2)))
+        else:
+            frames = decoder.frames(
+                max(0.0, from_s - 2), lambda start, end: _middles(end, clip_seconds) > _middles(start, clip_seconds)
+            )
+        painted = picture = None
+        for choice, following in itertools.pairwise(itertools.chain(_chosen(frames, decoder, clip_seconds), [None])):
+            assert choice is not None
+            frame, at_s, start_s, cut = choice
+            if at_s < from_s:
+                continue
+            if picture is None or frame is not painted:
+                painted, picture = frame, prepare(*painter(frame.pixels, decoder.pixel_aspect))
+            until_s = following[2] if following else decoder.end_s
+            damaged_s = tuple(time_s for time_s in decoder.damaged_s if start_s < time_s <= until_s)
+            yield Sample(picture, at_s, start_s, until_s, cut, damaged_s, None if following else decoder.shortfall())
 
 
-def _middles_before(time_s: float, clip_seconds: float) -> int:
+def _chosen(
+    frames: Iterator[Frame], decoder: Decoder, clip_seconds: float
+) -> Iterator[tuple[Frame, float, float, bool]]:
+    """Each sample's frame, `at_s`, `start_s` and `cut`. A shot that holds no clip's middle gives its clearest frame."""
+    done, shot_s, clearest, sampled = 0, 0.0, None, False
+    for frame, following in itertools.pairwise(itertools.chain(frames, [None])):
+        assert frame is not None
+        if frame.cut:
+            shot_s, clearest, sampled = frame.time_s, None, False
+        if clearest is None or frame.contrast >= clearest.contrast:
+            clearest = frame
+        due = _middles(following.time_s, clip_seconds) if following else math.floor(decoder.end_s / clip_seconds + 0.5)
+        for clip in range(done, due):
+            start_s = clip * clip_seconds if sampled else shot_s
+            yield frame, (clip + 0.5) * clip_seconds, start_s, not sampled and shot_s > 0
+            done, sampled = clip + 1, True
+        if not sampled and (following is None or following.cut):
+            yield clearest, max(0.0, clearest.time_s), shot_s, shot_s > 0
+
+
+def _middles(time_s: float, clip_seconds: float) -> int:
     """How many clips have their middle before `time_s`. A frame that starts right at a middle is the one shown."""
     return max(0, math.ceil(time_s / clip_seconds - 0.5 - 1e-6))
 
 
-def _marked(packets: Iterable[av.Packet], origin: float, clip_seconds: float) -> Iterator[tuple[av.Packet, bool]]:
-    """Each packet, and whether its frame may be on screen at the middle of a clip."""
-    times: collections.deque[float] = collections.deque(maxlen=2 * REORDER + 1)
-    waiting: collections.deque[tuple[av.Packet, float]] = collections.deque()
-    for packet in itertools.chain(packets, [None]):
-        if packet is not None:
-            times.append(math.nan if packet.pts is None else float(packet.pts * packet.time_base) - origin)
-            waiting.append((packet, times[-1]))
-        while len(waiting) > (0 if packet is None else REORDER):
-            oldest, start = waiting.popleft()
-            end = min((time for time in times if time > start), default=None)
-            shown = end is None or _middles_before(end, clip_seconds) > _middles_before(start, clip_seconds)
-            yield oldest, shown or start <= 0
+def clip_middles(duration_s: float, clip_seconds: float, from_s: float) -> list[float]:
+    return [
+        (n + 0.5) * clip_seconds for n in range(_middles(from_s, clip_seconds), clip_count(duration_s, clip_seconds))
+    ]
 
 
-def sample_frames(folder: Path, frame_rate: float, clip_seconds: float, size: int) -> Iterator[Sample]:
-    """The same samples from a folder of numbered JPEG frames."""
+def sample_frames(
+    folder: Path, frame_rate: float, clip_seconds: float, prepare: Prepare, from_s: float = 0.0
+) -> Iterator[Sample]:
+    """The middles of the clips in a folder of numbered JPEG frames."""
     files = frame_files(folder)
     duration_s = len(files) / frame_rate
     check_duration(duration_s)
-    for clip in range(clip_count(duration_s, clip_seconds)):
-        file = files[min(len(files) - 1, int((clip + 0.5) * clip_seconds * frame_rate + 1e-6))]
-        yield Sample(read_picture(file, size), 1, duration_s)
+    for at_s in clip_middles(duration_s, clip_seconds, from_s):
+        file = files[min(len(files) - 1, int(at_s * frame_rate + 1e-6))]
+        yield Sample(read_picture(file, prepare), at_s, at_s - clip_seconds / 2, duration_s)
 
 
 def frame_files(folder: Path) -> list[Path]:

@@ -112,6 +112,7 @@ class EncoderSettings(Section):
 
 
 class VideoSettings(Section):
+    sampling: Literal["clips", "shots"] = "clips"
     decoder: Literal["pyav", "decord"] = "pyav"
     deadline_s: PositiveFloat = 120
 

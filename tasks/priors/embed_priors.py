@@ -90,5 +90,5 @@ def clip_prior(video: Path | IO[bytes], clip: "PictureEncoder", count: int) -> n
         duration_s = promised_seconds(container) or count
     if not isinstance(video, Path):
         video.seek(0)
-    samples = sample_video(video, duration_s / count, clip.image_size)
-    return clip.embed_images(np.stack([sample.picture for sample in samples if sample.clips][:count]))
+    samples = sample_video(video, duration_s / count, clip.prepare)
+    return clip.embed_images(np.stack([sample.picture for sample in samples][:count]))

@@ -65,7 +65,7 @@ def _example(path: Path, settings: Settings) -> np.ndarray:
 
     clip = picture_encoder(settings)
     with contextlib.suppress(RowError):
-        return clip.embed_images(read_picture(path, clip.image_size)[None].copy())
+        return clip.embed_images(read_picture(path, clip.prepare)[None].copy())
     try:
         return clip_prior(path, clip, settings.prior.vectors)
     except RowError as error:

@@ -10,6 +10,7 @@ from PIL import Image
 
 from ...media.frames import sample_video
 from ...media.subtitles import Line
+from ...model.encoders.framing import Framing
 from ...model.retrieval.arrays import locate
 from ..evaluation import results
 from ..evaluation.evaluate import Evaluate
@@ -80,7 +81,7 @@ def timelines(study: Study) -> dict[str, list[Timeline]]:
 
 def _frames(mp4: bytes) -> list[str]:
     frames = []
-    for sample in sample_video(io.BytesIO(mp4), 8 / FRAME_RATE, 112):
+    for sample in sample_video(io.BytesIO(mp4), 8 / FRAME_RATE, Framing(112, 112)):
         Image.fromarray(sample.picture).save(jpeg := io.BytesIO(), "JPEG")
-        frames += [base64.b64encode(jpeg.getvalue()).decode()] * bool(sample.clips)
+        frames.append(base64.b64encode(jpeg.getvalue()).decode())
     return frames

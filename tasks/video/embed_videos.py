@@ -1,9 +1,12 @@
-"""The `embed-videos` stage: a vector for each clip, from CLIP or from the user's own features."""
+"""The `embed-videos` stage: a video's picture vectors, from the encoder or from the user's own features."""
 
+import functools
 import importlib.util
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
+
+import numpy as np
 
 from ...base.errors import UserError
 from ...storage.arrow import Matrix
@@ -11,20 +14,32 @@ from ...storage.workspace import Workspace
 from ..datasets.notes import late_moments
 from ..engine.dataset import Dataset
 from ..engine.demand import PENDING, Bindings, Demand, Row, Upstream
-from ..engine.encoders import clip_encoder, clip_folder
+from ..engine.encoders import clip_folder, picture_encoder
+from ..engine.pieces import Piece, in_pieces
 from ..engine.settings import Settings
 from ..engine.stage import Result, Stage, each
 from .imported import Imported, check_features
+
+Source = Path | IO[bytes] | Imported
 
 
 class VideoVectors(NamedTuple):
     vectors: Matrix
     clips: int
+    """The number of vectors."""
     clip_seconds: float
     duration_s: float
+    starts_s: list[float] | None = None
+    """A vector stands for the time from its start to the next one's. Null means one for each clip."""
+    cuts_s: list[float] | None = None
+    """Where each shot but the first begins. Each is also one of `starts_s`."""
+    blank: list[bool] | None = None
+    """Whether each vector's frame is of one colour."""
+    damage: str | None = None
+    """Why only part of the picture could be read."""
 
 
-class EmbedVideos(Stage[Path | Imported, VideoVectors]):
+class EmbedVideos(Stage[Source, VideoVectors]):
     name = "embed-videos"
     output = VideoVectors
     most_rows = 500
@@ -38,7 +53,8 @@ class EmbedVideos(Stage[Path | Imported, VideoVectors]):
         settings = self.settings
         if settings.dataset.features:
             return settings.dataset.clip_seconds
-        return [settings.dataset.clip_seconds, self.clip_identity(), settings.video.decoder]
+        by_clips = [settings.dataset.clip_seconds, self.clip_identity(), settings.video.decoder]
+        return [*by_clips, "shots"] if settings.video.sampling == "shots" else by_clips
 
     def typical_seconds(self) -> float:
         return 0.002 if self.settings.dataset.features else 3.0
@@ -76,15 +92,34 @@ class EmbedVideos(Stage[Path | Imported, VideoVectors]):
             durations = demand.column("duration_s")
             yield from late_moments(data.items, {video: durations.get(key) for video, key in demand.keys.items()})
 
-    def compute(self, rows: list[Row[Path | Imported]]) -> Iterable[Result[VideoVectors]]:
+    def compute(self, rows: list[Row[Source]]) -> Iterable[Result[VideoVectors]]:
         return each(self._embed, rows)
 
-    def _embed(self, source: Path | Imported) -> VideoVectors:
-        clip_seconds = self.settings.dataset.clip_seconds
-        if isinstance(source, Path):
-            from .embed import embed_video
+    def assemble(self, pieces: list[Piece]) -> VideoVectors:
+        """The row of a video's first pieces, as if it ended with them."""
+        starts_s, cuts_s, blank, damaged_s = (
+            [value for piece in pieces for value in piece[name]]
+            for name in ("starts_s", "cuts_s", "blank", "damaged_s")
+        )
+        vectors = np.concatenate([piece["vectors"] for piece in pieces])
+        damage = pieces[-1]["shortfall"]
+        if not damage and len({int(time_s) for time_s in damaged_s}) > 2:
+            damage = f"{len(damaged_s)} frames are damaged, the first at {damaged_s[0]:.1f} s"
+        clip_seconds, duration_s = self.settings.dataset.clip_seconds, pieces[-1]["until_s"]
+        row = VideoVectors(vectors, len(vectors), clip_seconds, duration_s, blank=blank, damage=damage)
+        return row._replace(starts_s=starts_s, cuts_s=cuts_s) if self.settings.video.sampling == "shots" else row
 
-            vectors, duration_s = embed_video(source, clip_encoder(self.settings), self.settings, self.on_share)
-        else:
+    def _embed(self, source: Source) -> VideoVectors:
+        if isinstance(source, Imported):
+            clip_seconds = self.settings.dataset.clip_seconds
             vectors, duration_s = source.load(clip_seconds)
-        return VideoVectors(vectors, len(vectors), clip_seconds, duration_s)
+            return VideoVectors(vectors, len(vectors), clip_seconds, duration_s)
+        from ...media.containers import open_video, promised_seconds
+        from .embed import embed_video
+
+        promised_s, encoder = 0.0, picture_encoder(self.settings)
+        if self.on_share and not (isinstance(source, Path) and source.is_dir()):
+            with open_video(source) as container:
+                promised_s = promised_seconds(container)
+        produce = functools.partial(embed_video, source, encoder, self.settings)
+        return self.assemble(in_pieces(self, source, produce, promised_s))

@@ -39,7 +39,8 @@ def test_a_real_films_vectors_agree_with_open_clips_own_preprocessing(reference,
     model, preprocess, _ = reference
     with av.open(str(data / "films/sintel_trailer.mp4")) as container:
         frames = [preprocess(f.to_image()) for n, f in enumerate(container.decode(video=0)) if n % 24 == 12]
-    vectors, duration_s = embed_video(data / "films/sintel_trailer.mp4", picture_encoder(SETTINGS), SETTINGS)
+    pieces = [piece for _, piece in embed_video(data / "films/sintel_trailer.mp4", picture_encoder(SETTINGS), SETTINGS)]
+    vectors, duration_s = np.concatenate([piece["vectors"] for piece in pieces]), pieces[-1]["until_s"]
     assert duration_s == pytest.approx(52.2, abs=0.1)
     cosines = (vectors * model.encode_image(torch.stack(frames), normalize=True).numpy()).sum(1)
     # On this trailer's title card, CLIP turns any rounding into a difference of a percent or two.
