@@ -117,7 +117,7 @@ class EmbedVideos(Stage[Source, VideoVectors]):
         from ...media.containers import open_video, promised_seconds
         from .embed import embed_video
 
-        promised_s, encoder = 0.0, picture_encoder(self.settings)
+        promised_s, encoder = 0.0, picture_encoder(self.settings, self.workspace)
         if self.on_share and not (isinstance(source, Path) and source.is_dir()):
             with open_video(source) as container:
                 promised_s = promised_seconds(container)
