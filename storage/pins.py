@@ -7,7 +7,7 @@ from typing import NamedTuple
 from .keys import digest
 from .workspace import Workspace, WorkspaceError
 
-FOLDER = "models"
+FOLDER = "model-commits"
 
 
 class Pin(NamedTuple):

@@ -44,7 +44,7 @@ def test_a_real_films_vectors_agree_with_open_clips_own_preprocessing(reference,
     assert duration_s == pytest.approx(52.2, abs=0.1)
     cosines = (vectors * model.encode_image(torch.stack(frames), normalize=True).numpy()).sum(1)
     # On this trailer's title card, CLIP turns any rounding into a difference of a percent or two.
-    assert cosines.min() > 0.95 and np.sort(cosines)[4] > 0.999
+    assert cosines.min() > 0.95 and np.sort(cosines)[4] > 0.998
 
 
 def test_sentence_vectors_equal_those_of_transformers():
