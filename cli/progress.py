@@ -43,8 +43,8 @@ class Terminal(Observer):
         if self._bars.disable:
             say(f"{stage}: {rows} to compute")
 
-    def advance(self, stage: str, done: float) -> None:
-        self._bars.update(self._task, completed=done)
+    def advance(self, stage: str, done: float, doing: str = "") -> None:
+        self._bars.update(self._task, completed=done, description=f"{stage}, {doing}" if doing else stage)
         if self._bars.disable and time.monotonic() - self._told > LINE_EVERY_S:
-            say(f"{stage}: {round(done, 2):g} of {self._rows}")
+            say(f"{stage}: {round(done, 2):g} of {self._rows}" + f", {doing}" * bool(doing))
             self._told = time.monotonic()

@@ -45,8 +45,8 @@ class RunObserver(Observer):
         self._artifact: Any = create_progress_artifact(0, description=f"{stage}: 0 of {rows} rows")
         self._terminal.start(stage, rows)
 
-    def advance(self, stage: str, done: float) -> None:
-        self._terminal.advance(stage, done)
+    def advance(self, stage: str, done: float, doing: str = "") -> None:
+        self._terminal.advance(stage, done, doing)
         if done and (time.monotonic() - self._updated > UPDATE_EVERY_S or done == self._rows):
             rate = done / max(time.monotonic() - self._started, 1e-3)
             left = timedelta(seconds=round((self._rows - done) / rate))

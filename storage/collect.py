@@ -46,9 +46,7 @@ def collect(
         for build_id in workspace.list("builds"):
             if not workspace.list(f"builds/{build_id}"):
                 workspace.remove_folder(f"builds/{build_id}")
-        for lease in leases.all_leases(workspace):
-            if not lease.alive:
-                workspace.remove(f"leases/{lease.name}.json")
+        leases.remove_dead(workspace)
         for folder in ("vectors", "indexes"):
             shutil.rmtree(workspace.cache / folder, ignore_errors=True)
         return found

@@ -1,96 +1,130 @@
-"""Leases tell other processes that a workspace is in use. They expire, so a dead run blocks nobody."""
+"""Leases tell other processes that a workspace is in use. One ends with its process, so a dead run blocks nobody.
+
+A lease is a file whose name says who holds it and what for. On a disk it counts while its holder keeps it locked.
+On S3, which has no locks, it counts while its holder keeps writing it anew.
+"""
 
 import contextlib
-import json
+import fcntl
 import os
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import quote, unquote
 
-import psutil
-
-from .files import unique_name
+from .files import UNFINISHED, unique_name
 from .workspace import Workspace
 
 LIFETIME_S = 180.0
 EXCLUSIVE = "gc"
 """The purpose of a lease that everyone else waits for."""
 
-_released: set[str] = set()
-"""The leases that this process gave up. On S3, a write that timed out can land later and bring one's file back."""
 
-
-@dataclass(frozen=True)
-class Lease:
+class Lease(NamedTuple):
     name: str
     purpose: str
     host: str
-    pid: int
-    expires: float
+    pid: str
 
     @property
-    def alive(self) -> bool:
-        if self.host == socket.gethostname():
-            try:
-                if psutil.Process(self.pid).status() == psutil.STATUS_ZOMBIE:
-                    return False
-            except psutil.NoSuchProcess:
-                return False
-        return self.name not in _released and time.time() < self.expires
-
-
-def all_leases(workspace: Workspace) -> list[Lease]:
-    leases = []
-    for name in workspace.list("leases"):
-        with contextlib.suppress(FileNotFoundError):
-            if name.endswith(".json"):
-                leases.append(Lease(**json.loads(workspace.read(f"leases/{name}"))))
-    return leases
+    def file(self) -> str:
+        return "leases/" + ",".join(quote(part, safe="") for part in self)
 
 
 def others(workspace: Workspace, own: Lease | None = None) -> list[Lease]:
-    return [lease for lease in all_leases(workspace) if lease.alive and (own is None or lease.name != own.name)]
+    """The leases that count now, the oldest first."""
+    named = (name.split(",") for name in workspace.list("leases") if not name.endswith(UNFINISHED))
+    leases = (Lease(*map(unquote, parts)) for parts in named if len(parts) == len(Lease._fields))
+    return [lease for lease in leases if lease != own and _counts(workspace, lease)]
 
 
-@contextlib.contextmanager
-def announce(workspace: Workspace, purpose: str) -> Iterator[Lease]:
-    """Hold a lease, whoever else does."""
-    workspace.create()
-    lease = Lease(unique_name(), purpose, socket.gethostname(), os.getpid(), 0.0)
-    file, released = f"leases/{lease.name}.json", threading.Event()
-
-    def renew() -> None:
-        workspace.write(file, json.dumps(asdict(replace(lease, expires=time.time() + LIFETIME_S))).encode())
-
-    def keep_renewing() -> None:
-        while not released.wait(LIFETIME_S / 6):
-            with contextlib.suppress(OSError):
-                renew()
-
-    renew()
-    renewer = threading.Thread(target=keep_renewing, daemon=True)
-    renewer.start()
-    try:
-        yield lease
-    finally:
-        released.set()
-        renewer.join()
-        _released.add(lease.name)
+def remove_dead(workspace: Workspace) -> None:
+    files = {f"leases/{name}" for name in workspace.list("leases") if not name.endswith(UNFINISHED)}
+    for file in files - {lease.file for lease in others(workspace)}:
         workspace.remove(file)
 
 
 @contextlib.contextmanager
-def hold(workspace: Workspace, purpose: str, on_wait: Callable[[Lease], None] = lambda _: None) -> Iterator[Lease]:
-    """Hold a lease, once `gc` and any earlier holder with the same `purpose` have finished."""
-    with announce(workspace, purpose) as lease:
+def announce(workspace: Workspace, purpose: str, keys: Collection[str] = ()) -> Iterator[Lease]:
+    """Hold a lease, whoever else does. Its file lists `keys`, and so takes no space without them."""
+    if purpose != EXCLUSIVE:
+        workspace.create()
+    lease, content = Lease(unique_name(), purpose, socket.gethostname(), str(os.getpid())), " ".join(keys).encode()
+    (lock := _lock_file(workspace, lease)).parent.mkdir(parents=True, exist_ok=True)
+    with (unfinished := Path(f"{lock}{UNFINISHED}")).open("wb", buffering=0) as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        file.write(content if workspace.is_local else b"")
+        unfinished.replace(lock)
+        try:
+            with contextlib.nullcontext() if workspace.is_local else _renewing(workspace, lease, content):
+                yield lease
+        finally:
+            with contextlib.suppress(OSError):  # It no longer counts anyway.
+                workspace.remove(lease.file)
+
+
+@contextlib.contextmanager
+def hold(
+    workspace: Workspace, purpose: str, on_wait: Callable[[Lease], None] = lambda _: None, keys: Collection[str] = ()
+) -> Iterator[Lease]:
+    """Hold a lease, once earlier holders with the same `purpose` have finished.
+
+    With `keys`, it waits only for those that hold one of them too, and its caller must hold a plain lease already.
+    A plain one also waits for `gc`.
+    """
+    with announce(workspace, purpose, keys) as lease:
 
         def goes_first(other: Lease) -> bool:
-            return other.name < lease.name if other.purpose == purpose else other.purpose == EXCLUSIVE
+            if other.purpose != purpose:
+                return other.purpose == EXCLUSIVE and not keys
+            return other.name < lease.name and (not keys or not _keys(workspace, other).isdisjoint(keys))
 
-        if first := next(filter(goes_first, others(workspace, lease)), None):
-            on_wait(first)
-            while any(map(goes_first, others(workspace, lease))):
+        for other in filter(goes_first, others(workspace, lease)):
+            on_wait(other)
+            while _counts(workspace, other):
                 time.sleep(0.5)
         yield lease
+
+
+def _keys(workspace: Workspace, lease: Lease) -> set[str]:
+    try:
+        return set(workspace.read(lease.file).decode().split())
+    except FileNotFoundError:
+        return set()
+
+
+def _lock_file(workspace: Workspace, lease: Lease) -> Path:
+    """For S3 it stays in the local cache, so this machine knows at once when its own lease has ended."""
+    return Path(workspace.path(lease.file)) if workspace.is_local else workspace.cache / lease.file
+
+
+def _counts(workspace: Workspace, lease: Lease) -> bool:
+    try:
+        with _lock_file(workspace, lease).open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        return False
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        return time.time() < workspace.modified(lease.file) + LIFETIME_S
+
+
+@contextlib.contextmanager
+def _renewing(workspace: Workspace, lease: Lease, content: bytes) -> Iterator[None]:
+    released = threading.Event()
+
+    def keep_renewing() -> None:
+        while not released.wait(LIFETIME_S / 6):
+            with contextlib.suppress(OSError):
+                workspace.write(lease.file, content)
+
+    workspace.write(lease.file, content)
+    (renewer := threading.Thread(target=keep_renewing, daemon=True)).start()
+    try:
+        yield
+    finally:
+        released.set()
+        renewer.join()

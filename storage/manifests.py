@@ -1,15 +1,14 @@
 """A build's manifest: its resolved config, and the keys that each of its queries and videos is bound to."""
 
 import contextlib
-import io
 from dataclasses import asdict, dataclass
 from datetime import datetime
 from typing import Any
 
 import pyarrow as pa
 
-from .arrow import from_parquet, to_parquet, to_table
-from .damage import is_damaged
+from .arrow import to_parquet, to_table, with_columns
+from .damage import DamagedError, is_damaged, quarantine, read_parquet
 from .workspace import Workspace
 
 TEXT, NUMBER = pa.string(), pa.float64()
@@ -27,7 +26,7 @@ _COLUMNS: dict[str, dict[str, Any]] = {
     "failures": dict.fromkeys(["stage", "row_key", "subject", "reason", "message"], TEXT) | {"permanent": pa.bool_()},
     # Written last: a folder without it is no build.
     "build": dict.fromkeys(["kind", "status", "config_id", "config", "bindings", "model_key", "study", "variant"], TEXT)
-    | {"stages": pa.list_(TEXT), "updated": pa.timestamp("us")},
+    | {"stages": pa.list_(TEXT), "updated": pa.timestamp("us"), "name": TEXT, "workspace": TEXT},
 }
 SCHEMAS = {part: pa.schema({"build_id": TEXT, "dataset": TEXT} | columns) for part, columns in _COLUMNS.items()}
 EMPTY = "empty"
@@ -53,6 +52,10 @@ class BuildRecord:
     stages: list[str]
     updated: datetime
     """In UTC."""
+    name: str | None = None
+    """What the user called the run."""
+    workspace: str | None = None
+    """Where the workspace lay at the time."""
 
 
 def save(workspace: Workspace, record: BuildRecord, parts: dict[str, list[dict[str, Any]]]) -> None:
@@ -65,14 +68,14 @@ def save(workspace: Workspace, record: BuildRecord, parts: dict[str, list[dict[s
 
 
 def read_part(workspace: Workspace, build_id: str, part: str) -> pa.Table:
-    return from_parquet(io.BytesIO(workspace.read(f"builds/{build_id}/{part}.parquet")))
+    return with_columns(read_parquet(workspace, f"builds/{build_id}/{part}.parquet"), SCHEMAS[part])
 
 
 def records(workspace: Workspace) -> list[BuildRecord]:
     """Every build, the most recently updated first."""
     found = []
     for build_id in workspace.list("builds"):
-        with contextlib.suppress(FileNotFoundError, NotADirectoryError, pa.ArrowInvalid):
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError, DamagedError):
             found += [BuildRecord(**row) for row in read_part(workspace, build_id, "build").to_pylist()]
     return sorted(found, key=lambda record: record.updated, reverse=True)
 
@@ -95,6 +98,6 @@ def set_aside_damaged(workspace: Workspace) -> list[str]:
         if name.endswith(".parquet") and is_damaged(workspace, name):
             damaged.append(name)
             for sibling, _ in list(workspace.walk(name.rpartition("/")[0])):
-                workspace.write(f"quarantine/{sibling}", workspace.read(sibling))
+                quarantine(workspace, sibling)
             workspace.remove_folder(name.rpartition("/")[0])
     return damaged

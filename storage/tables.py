@@ -1,5 +1,6 @@
 """A stage's results: a folder of immutable Parquet files with one winning row per key."""
 
+import contextlib
 import functools
 import time
 from collections import defaultdict
@@ -9,8 +10,8 @@ from typing import Any
 import orjson
 import pyarrow as pa
 
-from .arrow import from_parquet, to_cells, to_parquet, to_table
-from .damage import shows_damage
+from .arrow import to_cells, to_parquet, to_table
+from .damage import DamagedError, quarantine, read_parquet
 from .files import unique_name, write_atomically
 from .workspace import Workspace
 
@@ -21,6 +22,7 @@ FILE_BYTES = "file_bytes"
 EMPTY = "empty.parquet"
 """A file without rows, which lets SQL read a table before anything is committed."""
 MERGED_BYTES = 64 * 2**20
+SMALL_BYTES = 4 * 2**20
 
 
 def schema_of(columns: dict[str, pa.DataType]) -> pa.Schema:
@@ -64,6 +66,8 @@ class Table:
         for name in listed.keys() - self._files.keys():
             if (table := self.load(name, ["key", "writer"])) is not None:
                 self._index(name, listed[name], table)
+            elif name not in self.damaged and self.files() != listed:  # It was merged into a file not yet listed.
+                return self.keys()
         return self._winners.keys()
 
     def recent_keys(self) -> KeysView[str]:
@@ -131,12 +135,24 @@ class Table:
             self.add_file(pa.concat_tables(waiting, promote_options="default"))
         return rows
 
+    def merge_small(self, least: int = 256) -> None:
+        """Replace the small files by one, once there are `least` of them. The caller holds a lease.
+
+        Others may read, commit and merge meanwhile: rows keep their `writer`, and a file goes only after its winners
+        are stored again. A kill leaves some rows twice, until the next merge.
+        """
+        if len(small := {name for name, size in self.files().items() if size < SMALL_BYTES}) >= least:
+            self.add_merged(self.scan([key for key, (_, file) in self.winners().items() if file in small]))
+            for name in small - self.damaged:
+                self.workspace.remove(f"{self.folder}/{name}")
+
     def seconds_per_row(self, variant: str) -> float | None:
-        """The mean time of the latest rows of `variant`."""
+        """The mean time of the latest rows of `variant` that were timed."""
         seconds: list[float] = []
         for name in list(self.files())[:-65:-1]:
-            table = self.load(name, ["variant", "seconds"])
-            seconds += [row["seconds"] for row in table.to_pylist() if row["variant"] == variant] if table else []
+            if table := self.load(name, ["variant", "seconds"]):
+                rows = zip(table["variant"].to_pylist(), table["seconds"].to_pylist(), strict=True)
+                seconds += [own for made_by, own in rows if made_by == variant and own is not None]
             if len(seconds) >= 32:
                 break
         return sum(seconds) / len(seconds) if seconds else None
@@ -145,8 +161,7 @@ class Table:
         """Move damaged files to the quarantine and return their names. Note the index if it grew much."""
         moved = sorted(self.damaged & self.files().keys())
         for name in moved:
-            self.workspace.write(f"quarantine/{self.name}/{name}", self.workspace.read(f"{self.folder}/{name}"))
-            self.workspace.remove(f"{self.folder}/{name}")
+            quarantine(self.workspace, f"{self.folder}/{name}")
         self.damaged.clear()
         if self._unnoted >= 64:
             write_atomically(self._notes, orjson.dumps(self._files))
@@ -155,18 +170,12 @@ class Table:
 
     def load(self, name: str, columns: Sequence[str] | None = None) -> pa.Table | None:
         """One file, or None if it is gone or damaged."""
-        if name in self.damaged:
-            return None
         try:
-            with self.workspace.open(f"{self.folder}/{name}") as file:
-                return from_parquet(file, columns)
-        except FileNotFoundError:
-            return None
-        except (pa.ArrowInvalid, OSError) as error:
-            if not shows_damage(error):
-                raise
+            with contextlib.suppress(FileNotFoundError):
+                return None if name in self.damaged else read_parquet(self.workspace, f"{self.folder}/{name}", columns)
+        except DamagedError:
             self.damaged.add(name)
-            return None
+        return None
 
     def _index(self, name: str, size: int, table: pa.Table) -> None:
         self._files[name] = (size, table["key"].to_pylist(), table["writer"].to_pylist())

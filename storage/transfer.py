@@ -39,6 +39,6 @@ def copy_build(
         # The manifest keeps the rows from `gc`. It holds neither the exporter's paths nor their config.
         rows = {part: manifests.read_part(source, record.build_id, part).to_pylist() for part in ("queries", "scopes")}
         if not target.exists(f"builds/{record.build_id}/build.parquet"):
-            bare = dataclasses.replace(record, kind="export", config="{}", model_key=None)
+            bare = dataclasses.replace(record, kind="export", config="{}", model_key=None, workspace=None)
             manifests.save(target, bare, rows | {"videos": [], "metrics": [], "failures": []})
     return copied

@@ -1,5 +1,6 @@
 """DuckDB views over the Parquet files. There is no database file, so nothing is ever locked."""
 
+import contextlib
 import glob
 from pathlib import Path
 from string import Template
@@ -10,7 +11,7 @@ import pyarrow as pa
 from . import manifests, tables
 from .arrow import to_parquet
 from .damage import DamagedError, is_damaged
-from .workspace import Workspace
+from .workspace import Workspace, reaching
 
 if TYPE_CHECKING:
     import duckdb
@@ -43,9 +44,15 @@ def query(workspace: Workspace, schemas: dict[str, pa.Schema], statement: str) -
     """A damaged file fails only the statements that read it."""
     import duckdb
 
+    def answer() -> list[dict[str, Any]]:
+        with reaching(workspace.location):
+            result = connect(workspace, schemas).sql(statement)
+            return result.to_arrow_table().to_pylist() if result is not None else []
+
     try:
-        result = connect(workspace, schemas).sql(statement)
-        return result.to_arrow_table().to_pylist() if result is not None else []
+        with contextlib.suppress(duckdb.IOException, FileNotFoundError):  # A run may have merged files meanwhile.
+            return answer()
+        return answer()
     except (duckdb.Error, OSError) as error:
         message = str(error)
         if ".parquet" in message or "TProtocolException" in message:  # The latter names no file.

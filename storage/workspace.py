@@ -6,7 +6,7 @@ import json
 import os
 import shutil
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
@@ -24,6 +24,17 @@ OWN_NAMES = {"tables", "media", "builds", "leases", "libraries", "quarantine", "
 
 class WorkspaceError(OSError):
     """The workspace cannot be used. The message says why."""
+
+
+@contextlib.contextmanager
+def reaching(location: str) -> Iterator[None]:
+    """An S3 client reports an outage with errors of its own, which callers that expect an `OSError` would miss."""
+    try:
+        yield
+    except Exception as error:
+        if type(error).__module__.partition(".")[0] not in ("botocore", "aiobotocore", "aiohttp"):
+            raise
+        raise WorkspaceError(f"cannot reach {location}: {error}") from error
 
 
 class Workspace:
@@ -93,27 +104,36 @@ class Workspace:
         return f"{self.location}/{name}"
 
     def exists(self, name: str) -> bool:
-        return self.fs.exists(self.path(name))
+        return self._ask(self.fs.exists, name)
 
     def size(self, name: str) -> int:
-        return self.fs.size(self.path(name))
+        return self._ask(self.fs.size, name)
 
-    def open(self, name: str) -> IO[bytes]:
-        return self.fs.open(self.path(name), "rb")
+    def modified(self, name: str) -> float:
+        """In seconds since 1970, or 0 if the file is gone."""
+        try:
+            return self._ask(self.fs.modified, name).timestamp()
+        except FileNotFoundError:
+            return 0
+
+    @contextlib.contextmanager
+    def open(self, name: str) -> Iterator[IO[bytes]]:
+        with reaching(self.location), self.fs.open(self.path(name), "rb") as file:
+            yield file
 
     def read(self, name: str) -> bytes:
-        return self.fs.cat_file(self.path(name))
+        return self._ask(self.fs.cat_file, name)
 
     def write(self, name: str, data: bytes) -> None:
         """Readers see all of the file or none: it arrives by a rename, or by one PUT."""
         if self.is_local:
             write_atomically(Path(self.path(name)), data)
         else:
-            self.fs.pipe_file(self.path(name), data)
+            self._ask(self.fs.pipe_file, name, data)
 
     def remove(self, name: str) -> None:
         with contextlib.suppress(FileNotFoundError):
-            self.fs.rm_file(self.path(name))
+            self._ask(self.fs.rm_file, name)
 
     def remove_folder(self, name: str) -> None:
         for file, _ in list(self.walk(name)):
@@ -124,8 +144,10 @@ class Workspace:
     def list(self, folder: str) -> dict[str, int]:
         """The names in `folder`, sorted, with each file's size. A subfolder's size is -1."""
         try:
-            entries = self.fs.ls(self.path(folder), detail=True)
-        except FileNotFoundError:
+            if self.is_local:
+                return dict(sorted(_local_sizes(self.path(folder))))
+            entries = self._ask(self.fs.ls, folder, detail=True)
+        except (FileNotFoundError, NotADirectoryError):
             return {}
         sizes = {
             e["name"].rstrip("/").rpartition("/")[2]: -1 if e["type"] == "directory" else e["size"] for e in entries
@@ -136,6 +158,19 @@ class Workspace:
         """Every file below `folder`, with its size."""
         for name, size in self.list(folder).items():
             yield from self.walk(f"{folder}/{name}") if size < 0 else [(f"{folder}/{name}", size)]
+
+    def _ask(self, operation: Callable[..., Any], name: str, *arguments: Any, **options: Any) -> Any:
+        with reaching(self.location):
+            return operation(self.path(name), *arguments, **options)
+
+
+def _local_sizes(folder: str) -> Iterator[tuple[str, int]]:
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            try:
+                yield entry.name, -1 if entry.is_dir() else entry.stat().st_size
+            except FileNotFoundError:  # It went just now, as whoever opens it will find.
+                yield entry.name, 0
 
 
 @functools.cache

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from ...storage.keys import digest
+from ...storage.workspace import WorkspaceError
 
 I = TypeVar("I")  # noqa: E741
 S = TypeVar("S", bound=Hashable)
@@ -16,6 +17,10 @@ PENDING = "pending"
 """In place of a key: an input is still to be computed."""
 BLOCKED = "blocked"
 """In place of a key: an input failed."""
+
+
+class LostRowsError(WorkspaceError):
+    """Rows that were counted as stored turned out to be gone or damaged."""
 
 
 class Row(NamedTuple, Generic[I]):
@@ -99,6 +104,8 @@ class Demand:
         cells = self._columns[name]
         if unread := (self.rows.keys() - cells.keys()) & self.ledger.done:
             cells |= self.stage.cells(unread, name)
+            if lost := len(unread - cells.keys()):
+                raise LostRowsError(f"{lost} stored rows are gone or damaged; the next run makes them again")
         return cells
 
 

@@ -3,6 +3,7 @@
 import gc
 import sys
 import threading
+import time
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
@@ -15,15 +16,27 @@ LIGHT = "light"
 
 _loaded: dict[tuple[str, Hashable], Any] = {}
 _lock = threading.RLock()
+_loading_s = 0.0
+warm: set[str] = set()
+"""The variants of the stages that have computed a row since a model was last unloaded."""
 
 
 def resident(family: str, name: Hashable, load: Callable[[], T]) -> T:
     """The model `name`, loaded at most once until another family takes its place."""
+    global _loading_s
     with _lock:
         if (family, name) not in _loaded:
             release(keep=family if family == LIGHT else None)
+            total_at = _loading_s - time.perf_counter()  # `load` may itself load another.
             _loaded[family, name] = load()
+            _loading_s = total_at + time.perf_counter()
         return _loaded[family, name]
+
+
+def startup_seconds() -> float:
+    """What this process has spent so far on loading models, starting servers and compiling."""
+    dynamo = sys.modules.get("torch._dynamo.utils")
+    return _loading_s + (dynamo.calculate_time_spent()["total_wall_time"] if dynamo else 0)
 
 
 def release(keep: str | None = None) -> None:
@@ -31,6 +44,7 @@ def release(keep: str | None = None) -> None:
     with _lock:
         leaving = [key for key in _loaded if key[0] != keep]
         for key in leaving:
+            warm.clear()
             getattr(_loaded.pop(key), "close", lambda: None)()
         if leaving and "torch" in sys.modules and sys.modules["torch"].cuda.is_initialized():
             gc.collect()

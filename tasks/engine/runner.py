@@ -49,30 +49,29 @@ class Observer:
     def start(self, stage: str, rows: int) -> None:
         pass
 
-    def advance(self, stage: str, done: float) -> None:
+    def advance(self, stage: str, done: float, doing: str = "") -> None:
         pass
 
 
 def survey(stage: Stage, demand: Demand, ledger: Ledger, retry_failed: bool = False) -> Tally:
     """Sort the rows in `demand` into those stored, those known to fail and those to compute."""
     tally = Tally(stage.name, blocked=len(demand.unready_rows[BLOCKED]), waiting=len(demand.unready_rows[PENDING]))
-    missing = stage.missing(demand.rows, stage.table.keys()) if demand.rows else set()
+    unknown = demand.rows.keys() - ledger.done
+    missing = stage.missing(unknown, stage.table.keys()) if unknown else set()
     known = {} if retry_failed else open_table(stage.workspace, FAILURES).read(missing, "failure")
-    for key, row in demand.rows.items():
-        if key not in missing:
-            ledger.done.add(key)
-            tally.cached += 1
-        elif key in known:
+    ledger.done |= unknown - missing
+    tally.cached = len(demand.rows) - len(missing)
+    for key, row in demand.rows.items() if missing else ():
+        if key in known:
             ledger.failed[key] = Failure(**known[key] | {"subject": row.subject}, row_key=key, permanent=True)
             tally.failed += 1
-        else:
-            ledger.done.discard(key)
+        elif key in missing:
             tally.todo.append(row)
     return tally
 
 
 def seconds_per_row(stage: Stage) -> float:
-    return stage.table.seconds_per_row(stage.variant) or stage.typical_seconds()
+    return stage.measured_seconds() or stage.typical_seconds()
 
 
 def shard_rows(seconds: float, stage: Stage | type[Stage]) -> int:
@@ -85,12 +84,13 @@ def compute(
 ) -> None:
     """Compute `tally.todo`, or as much of it as fits in `budget_s`. What is not reached stays in `todo`."""
     rows, estimate = tally.todo, seconds_per_row(stage)
-    sent = finished = shown = outage = 0
+    sent = finished = shown = outage = timed = 0
+    timed_s = 0.0
 
     def shards() -> Iterator[Shard]:
         nonlocal sent
         while sent < len(rows) and outage < OUTAGE_ROWS:
-            pace = max(tally.seconds / tally.computed if tally.computed else estimate, 1e-9)
+            pace = max(timed_s / timed if tally.computed and timed else estimate, 1e-9)
             size = stage.settings.run.shard_rows or min(
                 shard_rows(pace, stage), math.ceil(len(rows) / executor.workers)
             )
@@ -101,10 +101,10 @@ def compute(
             sent += len(shard.rows)
             yield shard
 
-    def on_row(share: float | None = None) -> None:
+    def on_row(share: float | None = None, doing: str = "") -> None:
         nonlocal shown
         shown = min(shown + (share is None), sent)
-        observer.advance(stage.name, shown + min(share or 0, 0.99))
+        observer.advance(stage.name, shown + min(share or 0, 0.99), doing)
 
     observer.start(stage.name, len(rows))
     for outcome in executor.run(shards(), on_row):
@@ -113,6 +113,8 @@ def compute(
         tally.failed += len(outcome.failures)
         tally.cached += outcome.rows - outcome.computed - len(outcome.failures)
         tally.seconds += outcome.seconds
+        timed, timed_s = timed + len(outcome.times), timed_s + sum(outcome.times)
+        stage.table.merge_small()
         ledger.failed.update((failure.row_key, failure) for failure in outcome.failures)
         passing = sum(not failure.permanent for failure in outcome.failures)
         outage = outage + passing if passing == outcome.rows else 0

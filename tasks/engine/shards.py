@@ -1,6 +1,7 @@
 """A shard: the rows that one task computes and commits."""
 
 import dataclasses
+import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -14,13 +15,17 @@ from .demand import Failure, Row
 from .stage import Result, Stage, file_state
 
 OnRow = Callable[..., None]
-"""Called when a row is finished, or with the share of a slow row that is done."""
+"""Called when a row is finished, or with the share of a slow row that is done and a few words on it."""
+
+Timed = tuple[Row, Result, float | None]
 
 FAILURES = "failures"
 FAILURE_SCHEMA = schema_of(
     {"failure": pa.struct(dict.fromkeys(["stage", "subject", "reason", "message"], pa.string()))}
 )
 """Permanent failures, which are not tried again until their input changes."""
+SLOW_ROW_S = 4
+"""Beside quicker rows, imports and first calls weigh so much that a process's first row is left untimed."""
 
 
 @dataclass
@@ -28,6 +33,9 @@ class Outcome:
     rows: int
     computed: int = 0
     seconds: float = 0.0
+    """Start-up included."""
+    times: list[float] = field(default_factory=list)
+    """Of the rows that were timed, without start-up."""
     failures: list[Failure] = field(default_factory=list)
 
 
@@ -47,39 +55,35 @@ class Shard:
         missing = stage.missing((row.key for row in self.rows), stored)
         rows = [row for row in self.rows if row.key in missing]
         replacing = {key for key in missing if key in stored}
-        results: list[tuple[Row, Result]] = []
         residents.release(keep=stage.family())
-        committed = previous = time.perf_counter()
-
-        def commit() -> None:
-            nonlocal committed, results
-            finished, results, seconds = results, [], time.perf_counter() - committed
-            outcome.seconds += seconds
-            self._commit(finished, seconds, replacing, outcome)
-            committed = time.perf_counter()
-
+        finished: list[Timed] = []
+        started, at_risk_s, longest_s = time.perf_counter(), 0.0, 0.0
         stage.on_share = on_row
         try:
-            for row, result in zip(rows, stage.compute(rows) if rows else (), strict=True):
-                results.append((row, _unless_changed(row, result)))
-                now = time.perf_counter()
-                if now - committed + now - previous >= stage.commit_every_s:  # The next row may take as long.
-                    commit()
-                previous = now
+            for row, result, seconds in _timed(stage, rows):
+                finished.append((row, _unless_changed(row, result), seconds))
+                at_risk_s, longest_s = at_risk_s + (seconds or 0), max(longest_s, seconds or 0)
+                if at_risk_s + longest_s >= stage.commit_every_s:  # The next row may take as long as any.
+                    batch, finished, at_risk_s = finished, [], 0.0
+                    self._commit(batch, replacing, outcome)
                 if on_row:
                     on_row()
         finally:
             stage.on_share = None
-            commit()  # Also after Ctrl-C or an error, so that finished rows are kept.
+            self._commit(finished, replacing, outcome)  # Also after Ctrl-C or an error.
+        outcome.seconds = time.perf_counter() - started
         return outcome
 
-    def _commit(self, results: list[tuple[Row, Result]], seconds: float, replacing: set[str], outcome: Outcome) -> None:
+    def _commit(self, finished: list[Timed], replacing: set[str], outcome: Outcome) -> None:
+        """Rows that are computed side by side finish in bursts, so each is given the mean time."""
+        times = [seconds for _, _, seconds in finished if seconds is not None]
+        mean_s = sum(times) / len(times) if times else None
         stage, rows, failures = self.stage, [], []
-        for row, result in results:
+        for row, result, _ in finished:
             if isinstance(result, RowError):
                 failures.append(Failure(stage.name, row.key, row.subject, result.reason, str(result), result.permanent))
             else:
-                common = {"key": row.key, "variant": stage.variant, "seconds": seconds / len(results)}
+                common = {"key": row.key, "variant": stage.variant, "seconds": mean_s}
                 size = sum(map(stage.workspace.size, stage.files(row.key))) or None
                 rows.append(common | result._asdict() | {FILE_BYTES: size})
         if rows:
@@ -88,6 +92,20 @@ class Shard:
             open_table(stage.workspace, FAILURES).commit(permanent, FAILURE_SCHEMA)
         outcome.computed += len(rows)
         outcome.failures += failures
+        outcome.times += times
+
+
+def _timed(stage: Stage, rows: list[Row]) -> Iterator[Timed]:
+    def clock() -> float:
+        return time.perf_counter() - residents.startup_seconds()
+
+    untimed = int(stage.variant not in residents.warm and stage.typical_seconds() < SLOW_ROW_S)
+    results = itertools.chain.from_iterable(map(stage.compute, filter(None, [rows[:untimed], rows[untimed:]])))
+    before = clock()
+    for number, (row, result) in enumerate(zip(rows, results, strict=True)):
+        seconds, before = clock() - before, clock()
+        residents.warm.add(stage.variant)
+        yield row, result, max(seconds, 0) if number >= untimed else None
 
 
 def _unless_changed(row: Row, result: Result) -> Result:

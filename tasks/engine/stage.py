@@ -35,8 +35,8 @@ class Stage(ABC, Generic[I, O]):
     """In one shard, however fast the rows are."""
     commit_every_s = 20.0
     """The most finished work that a kill may lose. At 0, each row is committed as soon as it is finished."""
-    on_share: Callable[[float], None] | None = None
-    """A stage with slow rows tells it what share of the current row is done."""
+    on_share: Callable[..., None] | None = None
+    """A stage with slow rows tells it what share of the current row is done and, if it likes, what it is doing."""
 
     def __init__(self, settings: Settings, workspace: Workspace) -> None:
         self.settings, self.workspace = settings, workspace
@@ -53,6 +53,10 @@ class Stage(ABC, Generic[I, O]):
     def typical_seconds(self) -> float:
         """A row's time, until one has been measured in the workspace."""
 
+    def measured_seconds(self) -> float | None:
+        """A row's time, from those stored so far."""
+        return self.table.seconds_per_row(self.variant)
+
     def bind(self, data: Dataset, upstream: Upstream, demand: Demand) -> Bindings:
         """Add the rows that `data` needs to `demand`, and yield their keys. Only a stage of the pipeline binds."""
         yield from ()
@@ -67,6 +71,10 @@ class Stage(ABC, Generic[I, O]):
     def family(self) -> str:
         """The family of models that it loads."""
         return LIGHT
+
+    def uses_gpu(self) -> bool:
+        """Whether it has to wait for its turn on this machine's cards, if there are any."""
+        return True
 
     def files(self, key: str) -> Sequence[str]:
         """The workspace's files that belong to a row. Once one is lost or changes in size, the row is made again."""

@@ -57,6 +57,9 @@ class LanguageStage(Stage[I, O]):
     def family(self) -> str:
         return server_family(self.settings) if self.on_server else LIGHT
 
+    def uses_gpu(self) -> bool:
+        return not (self.on_server and self.settings.language.url)
+
     def check(self, data: Dataset) -> None:
         if self.on_server:
             from .connection import check_server

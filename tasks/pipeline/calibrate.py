@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -12,7 +11,6 @@ from ..engine.config import override
 from ..engine.runner import Observer
 from ..engine.settings import Settings
 from ..priors.profiles import profiles
-from ..priors.render import Render
 from . import graph
 from .run import Pipeline
 
@@ -67,20 +65,12 @@ def _measure(
     settings: Settings, workspace: Workspace, queries: int, observer: Observer
 ) -> tuple[float, dict[str, np.ndarray]]:
     """Seconds a clip, and the priors by the key of their prompt."""
-    for until in ("fuse", "embed-priors"):
-        pipeline = Pipeline(settings, workspace, graph.choose(until), limit=queries)
-        render, todo = pipeline.stages["render"], pipeline.tallies["render"].todo
-        assert isinstance(render, Render)
-        if todo or pipeline.tallies["render"].waiting:
-            render.check()
-        pipeline.check()
-        if todo and until != "fuse":  # Loading and compiling happen once in a build, and stay out of the measurement.
-            renderer: Any = render.renderer()
-            both_sizes = todo[: renderer.batch + len(todo) % renderer.batch]
-            list(renderer.render([row.input for row in both_sizes], range(len(both_sizes))))
-        if problem := pipeline.run(observer=observer).problem:
-            raise UserError(problem)
+    pipeline = Pipeline(settings, workspace, graph.choose("embed-priors"), limit=queries)
+    pipeline.check()
+    if problem := pipeline.run(observer=observer).problem:
+        raise UserError(problem)
     prompts, priors = pipeline.bound["fuse"].keys, pipeline.bound["embed-priors"]
-    seconds, vectors = render.table.read(pipeline.bound["render"].rows, "seconds"), priors.column("vectors")
+    seconds = pipeline.stages["render"].table.read(pipeline.bound["render"].rows, "seconds")
+    vectors = priors.column("vectors")
     by_prompt = {prompts[scope]: vectors[key].astype(float) for scope, key in priors.keys.items() if key in vectors}
-    return float(np.mean(list(seconds.values()))), by_prompt
+    return float(np.mean([own for own in seconds.values() if own is not None])), by_prompt

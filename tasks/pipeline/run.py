@@ -1,6 +1,7 @@
 """Takes a config through the chosen stages: plan, check, compute, record."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,8 +15,8 @@ from ...storage.keys import digest
 from ...storage.tables import open_table
 from ...storage.workspace import MARKER, Workspace
 from ..datasets.load import load_dataset
-from ..engine import residents, runner
-from ..engine.demand import Demand, Failure, Ledger
+from ..engine import cards, residents, runner
+from ..engine.demand import Demand, Failure, Ledger, LostRowsError
 from ..engine.runner import Observer, Tally
 from ..engine.settings import Settings
 from ..engine.shards import FAILURES, Executor
@@ -24,6 +25,7 @@ from ..training.train import MODEL, check_inputs, model_folder
 from . import graph, manifest
 
 FAILED_SHARE = 0.05
+BRIEF_S = 15
 
 
 @dataclass(frozen=True)
@@ -85,19 +87,17 @@ class Pipeline:
         kind: str = "build",
         study: str | None = None,
         variant: str | None = None,
+        name: str | None = None,
     ) -> None:
         """Reads the annotations and sees what is stored. It computes nothing."""
         self.settings, self.workspace, self.retry_failed = settings, workspace, retry_failed
         self.chosen = [name for name in graph.with_ancestors(stages) if name in stages]
-        self.labels = {"kind": "pilot" if limit else kind, "study": study, "variant": variant}
+        self.labels = {"kind": "pilot" if limit else kind, "study": study, "variant": variant, "name": name}
         self.stages = {name: stage(settings, workspace) for name, stage in graph.STAGES.items()}
         needed = graph.with_ancestors(stages)
         self.data = load_dataset(settings, "embed-videos" in needed, limit)
         self._notes = [*self.data.notes, *(check_inputs(self.data, settings) if "train" in needed else ())]
-        self.ledger = Ledger()
-        self.bound = {name: Demand(stage, self.ledger) for name, stage in self.stages.items()}
-        self.tallies: dict[str, Tally] = {}
-        self._survey(list(self.stages))
+        self._survey_all()
 
     @property
     def notes(self) -> list[str]:
@@ -125,6 +125,12 @@ class Pipeline:
     def has_work(self) -> bool:
         return any(self.tallies[name].left for name in self.chosen)
 
+    @property
+    def is_brief(self) -> bool:
+        """Whether the work left is known, from measured rows, to take less time than Prefect does to start."""
+        left = {name: self.tallies[name].left for name in self.chosen if self.tallies[name].left}
+        return sum(rows * (self.stages[name].measured_seconds() or math.inf) for name, rows in left.items()) < BRIEF_S
+
     def check(self) -> None:
         """Stop before any work if an input, a GPU, a server or a model is missing."""
         for name in graph.with_ancestors(self.chosen):
@@ -134,7 +140,7 @@ class Pipeline:
                 and any(self.tallies[n].waiting for n in self.chosen)
             ):
                 rows = len(self.tallies[name].todo)
-                raise UserError(f"{self.chosen[0]} needs {rows} more rows of {name}; use --until {self.chosen[-1]}")
+                raise UserError(f"{self.chosen[0]} needs {rows} more rows of {name}; run the stages before it too")
         if self.settings.run.device == "cuda" and self.has_work and not self.settings.run.scheduler:
             residents.device(self.settings)
         for name in self.chosen:
@@ -156,43 +162,60 @@ class Pipeline:
             views.publish(self.workspace, graph.schemas())
             self._set_aside_damaged()
             if waited:
-                self._survey(list(self.stages))
+                self._survey_all()
             computed: set[str] = set()
             try:
-                for name in self.stages:
-                    if computed.intersection(graph.with_ancestors([name])):
-                        self._survey([name])
-                    if name in self.chosen and self.tallies[name].todo:
-                        if not computed or self._pace(name) * len(self.tallies[name].todo) > 60:
+                with contextlib.ExitStack() as held:
+                    held.callback(residents.release)
+                    take_cards = functools.cache(lambda: held.enter_context(cards.turn(self.settings, observer.note)))
+                    for name, stage in self.stages.items():
+                        if computed.intersection(graph.with_ancestors([name])):
+                            self._survey(name)
+                        if name not in self.chosen or not (todo := self.tallies[name].todo):
+                            continue
+                        if not (computed or self.is_brief) or self._pace(name) * len(todo) > 60:
                             self._record(build_id, "running")
                         computed.add(name)
-                        budget = budget_s if name == "render" else math.inf
-                        runner.compute(self.stages[name], self.tallies[name], self.ledger, executor, observer, budget)
+                        if stage.uses_gpu():  # Before the rows, or two runs might each wait for the other.
+                            take_cards()
+                        with leases.hold(self.workspace, stage.variant, on_wait, [row.key for row in todo]):
+                            self._count(name)  # Another config may have stored some of them by now.
+                            budget = budget_s if name == "render" else math.inf
+                            runner.compute(stage, self.tallies[name], self.ledger, executor, observer, budget)
             except Exception:
                 with contextlib.suppress(OSError):
+                    self._set_aside_damaged()
                     self._record(build_id, "running")
                 raise
-            finally:
-                residents.release()
             self._set_aside_damaged()
             return self._finish(build_id, bool(computed))
 
     def _pace(self, name: str) -> float:
         return runner.seconds_per_row(self.stages[name])
 
-    def _survey(self, names: list[str]) -> None:
+    def _survey_all(self) -> None:
+        self.ledger = Ledger()
+        self.bound = {name: Demand(stage, self.ledger) for name, stage in self.stages.items()}
+        self.tallies: dict[str, Tally] = {}
         try:
-            for name in names:
-                stage, demand = self.stages[name], self.bound[name]
-                for rows in demand.unready_rows.values():
-                    rows.clear()
-                demand.keys.update(stage.bind(self.data, self.bound, demand))
-                self.tallies[name] = runner.survey(
-                    stage, demand, self.ledger, self.retry_failed and name in self.chosen
-                )
+            for name in self.stages:
+                self._survey(name)
+        except LostRowsError:  # Their table passes over that file from now on.
+            self._survey_all()
         finally:
             if self.workspace.exists(MARKER):
                 self.workspace.hashes.save()
+
+    def _survey(self, name: str) -> None:
+        demand = self.bound[name]
+        for rows in demand.unready_rows.values():
+            rows.clear()
+        demand.keys.update(self.stages[name].bind(self.data, self.bound, demand))
+        self._count(name)
+
+    def _count(self, name: str) -> None:
+        retry = self.retry_failed and name in self.chosen
+        self.tallies[name] = runner.survey(self.stages[name], self.bound[name], self.ledger, retry)
 
     def _set_aside_damaged(self) -> None:
         damaged = [file for name in (*self.stages, FAILURES) for file in open_table(self.workspace, name).tidy()]
@@ -243,6 +266,7 @@ class Pipeline:
             model_key=self.model_key,
             stages=self._stages_so_far(earlier),
             updated=datetime.now(UTC).replace(tzinfo=None),
+            workspace=self.workspace.location,
             **self.labels,
         )
         manifests.save(self.workspace, record, {} if same else parts)

@@ -32,6 +32,9 @@ class ReadSubtitles(Stage[Any, Lines]):
     def typical_seconds(self) -> float:
         return 0.003
 
+    def uses_gpu(self) -> bool:
+        return False
+
     def bind(self, data: Dataset, upstream: Upstream, demand: Demand) -> Bindings:
         for video in demand.unbound(data.videos):
             if isinstance(video.subtitles, Path):

@@ -59,6 +59,9 @@ class Train(Stage[Examples, Trained]):
         size = network.members * network.layers * network.expand * (network.width / 128) ** 2
         return 5 + self._examples * self.settings.recipe.epochs * (0.0005 + 0.0003 * size)
 
+    def measured_seconds(self) -> None:
+        """An earlier model, such as a pilot's, may have had any number of examples."""
+
     def files(self, key: str) -> list[str]:
         return [f"{model_folder(key)}/model.json", f"{model_folder(key)}/model.safetensors"]
 

@@ -5,7 +5,8 @@ from support.projects import command
 from support.servers import program
 
 
-def test_the_duckdb_program_reads_every_view_during_a_run_and_after_it(built, tmp_path):
+def test_the_duckdb_program_reads_every_view_during_a_run_and_after_it(built, tmp_path, monkeypatch):
+    monkeypatch.setattr("mamba_vmr.tasks.pipeline.run.BRIEF_S", 0)
     duckdb, during = program("duckdb"), {}
 
     def ask(statement):

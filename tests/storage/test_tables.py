@@ -1,14 +1,14 @@
 import io
-import json
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from mamba_vmr.storage import arrow, leases, views
+from mamba_vmr.storage import arrow, views
 from mamba_vmr.storage.keys import FileHashes
 from mamba_vmr.storage.tables import Table, schema_of
 from mamba_vmr.storage.vectors import Vectors
@@ -101,19 +101,39 @@ def test_a_folder_with_the_users_own_media_is_not_taken_over(tmp_path):
         Workspace(tmp_path)
 
 
-def test_leases_that_expired_or_whose_process_died_do_not_count(workspace):
-    with leases.hold(workspace, "build") as own:
-        for name, host, pid, left_s in [("1", "far", 1, -1), ("2", own.host, 2**22 + 1, 99), ("3", "far", 1, 99)]:
-            lease = {"name": name, "purpose": "other", "host": host, "pid": pid, "expires": time.time() + left_s}
-            workspace.write(f"leases/{name}.json", json.dumps(lease).encode())
-        assert [lease.name for lease in leases.others(workspace, own)] == ["3"]
+def test_columns_that_older_files_lack_are_null_also_after_a_merge(workspace):
+    schema = schema_of({"vectors": arrow.MATRIX, "later": arrow.MATRIX, "times": arrow.NUMBERS, "note": pa.string()})
+    table, schemas, cell = Table(workspace, "t"), graph.schemas() | {"t": schema}, np.ones((1, 2))
+    views.publish(workspace, schemas)
+    table.commit([{"key": "old", "vectors": cell}], SCHEMA)
+    table.commit([{"key": "new", "vectors": cell, "later": cell, "times": [1], "note": "cut"}, {"key": "bare"}], schema)
+    for files in (2, 1):
+        assert len(table.files()) == files
+        for column in ("later", "times", "note"):
+            cells = table.read(["old", "new", "bare"], column)
+            assert {key: cell is None for key, cell in cells.items()} == {"old": True, "new": False, "bare": True}
+        found = views.connect(workspace, schemas).sql("SELECT later, times, note FROM rows_t ORDER BY key").fetchall()
+        assert found == [(None,) * 3, ([[1, 1]], [1], "cut"), (None,) * 3]
+        table.merge_small(least=2)
 
 
-def test_a_write_that_lands_after_the_release_does_not_bring_a_lease_back(workspace):
-    with leases.hold(workspace, "build") as own:
-        late = workspace.read(file := f"leases/{own.name}.json")
-    workspace.write(file, late)
-    assert leases.others(workspace) == []
+def test_no_committed_row_is_ever_missing_while_others_commit_and_merge(workspace):
+    committed = []
+
+    def write(name):
+        table = Table(workspace, "t")
+        for number in range(40):
+            table.commit([{"key": f"{name}{number}"}], SCHEMA)
+            committed.append(f"{name}{number}")
+            table.merge_small(least=4)
+
+    with ThreadPoolExecutor() as pool:
+        writers, reader = [pool.submit(write, name) for name in "ab"], Table(workspace, "t")
+        while not all(writer.done() for writer in writers):
+            wanted = set(committed)
+            assert reader.read(wanted, "writer").keys() == wanted
+    assert [writer.result() for writer in writers] == [None, None]
+    assert len(Table(workspace, "t").keys()) == 80 and len(reader.files()) < 8
 
 
 def test_no_thread_of_arrows_touches_a_python_file():

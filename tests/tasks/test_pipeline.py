@@ -5,6 +5,7 @@ import shutil
 
 import h5py
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from mamba_vmr.base.errors import UserError
 from support.projects import Project, computed
@@ -51,7 +52,7 @@ def test_a_changed_video_or_subtitle_and_a_deleted_artifact_are_noticed(built):
 
 
 def test_a_stage_runs_alone_and_a_partial_run_extends_the_build(fresh):
-    with pytest.raises(UserError, match="use --until fuse"):
+    with pytest.raises(UserError, match="run the stages before it too"):
         fresh.run(only="fuse")
     assert list(computed(fresh.run(only="embed-videos"))) == ["embed-videos"]
     assert list(computed(fresh.run(only="decompose"))) == ["decompose"]
@@ -92,6 +93,31 @@ def test_a_truncated_parquet_file_is_set_aside_reported_and_recomputed(built):
     summary = built.run()
     assert list(computed(summary)) == ["decompose"] and sum("was damaged" in note for note in summary.notes) == 2
     assert built.content() == before and len(list(built.location.glob("quarantine/decompose/*"))) == 1
+
+
+def test_a_file_with_a_broken_page_is_set_aside_and_recomputed(built):
+    before, whole = built.content(), bytearray((file := built.files("decompose")[0]).read_bytes())
+    chunks = pq.read_metadata(file).row_group(0)
+    start = next(c for n in range(9) if "events" in (c := chunks.column(n)).path_in_schema).data_page_offset
+    whole[start : start + 8] = b"\xff" * 8
+    file.write_bytes(whole)
+    assert list(computed(built.run())) == ["decompose"] and built.content() == before
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "model.json"])
+def test_a_truncated_checkpoint_is_trained_again_though_its_row_records_no_size(built, name):
+    (row,), (file,) = built.files("train"), built.location.glob(f"media/models/*/{name}")
+    pq.write_table(pq.read_table(row).drop_columns("file_bytes"), row)
+    file.write_bytes(file.read_bytes()[:-9])
+    assert {estimate.stage for estimate in built.pipeline().plan() if estimate.to_compute} >= {"train"}
+
+
+def test_a_pilots_training_time_is_not_taken_for_the_whole_builds(built):
+    (row,) = built.files("train")
+    table = pq.read_table(row)
+    pq.write_table(table.set_column(3, "seconds", [[0.5]]), row)
+    built.edit_query("train", 0, query="a bus stops")
+    assert {estimate.stage: estimate.seconds for estimate in built.pipeline().plan()}["train"] > 1
 
 
 def test_a_full_disk_stops_the_run_and_loses_no_finished_shard(fresh, built_once, monkeypatch):
