@@ -18,4 +18,4 @@ def check_output(path: Path, kind: str, opening: bytes) -> None:
         with path.open("rb") as file:
             if not (head := file.read(HEAD_BYTES)) or re.match(opening, head):
                 return
-    raise UserError(f"{path} exists and is not {kind} that Mamba-VMR wrote; choose another --out, or move it")
+    raise UserError(f"{path} exists and is not {kind} that Mamba-VMR wrote; choose another name, or move it")

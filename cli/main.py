@@ -10,11 +10,11 @@ import sys
 import typer
 
 from ..base.errors import UserError
-from . import builds, search, study, workspace
+from . import builds, search, serve, study, workspace
 from .output import say
 
 COMMANDS = {
-    "Search your videos": [search.search, search.serve],
+    "Search your videos": [search.search, serve.serve],
     "Build": [builds.demo, builds.plan, builds.run, builds.predict, builds.calibrate, builds.prompts, builds.up],
     "Study": [study.score, study.ablate, study.report],
     "Workspace": [workspace.sql, workspace.gc, workspace.export_priors, workspace.import_priors],

@@ -55,31 +55,6 @@ def search(
         say(f"wrote {len(library.export(hits, export))} clips to {export}")
 
 
-def serve(
-    paths: Paths,
-    port: Annotated[int, typer.Option(min=0, max=65535)] = 8765,
-    browser: Annotated[bool, typer.Option(help="Open the page in a browser.")] = True,
-    checkpoint: Checkpoint = None,
-    language: Language = None,
-    transcribe: Transcribe = False,
-    workspace: Place = None,
-    set: Set = None,
-) -> None:
-    """Search your own videos in a web page, on this machine only."""
-    import threading
-    import webbrowser
-
-    from ..search.web.server import listen, serve_library
-
-    with listen(port) as listener:
-        library = _library(paths, workspace, set, checkpoint, language, transcribe)
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        print(f"Searching {len(library.videos)} videos at {url}", flush=True)
-        if browser:
-            threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
-        serve_library(library, listener)
-
-
 def _library(
     paths: list[Path],
     workspace: str | None,
