@@ -18,7 +18,6 @@ from ..tasks.engine import residents
 from ..tasks.engine.config import Overrides, override
 from ..tasks.engine.runner import Observer
 from ..tasks.engine.settings import DatasetSettings, ModelSettings, Settings
-from ..tasks.training.train import Train, encoders
 from .indexing import index
 from .question import check_question
 from .results import Hit, Skipped
@@ -127,10 +126,7 @@ class Library:
         return files
 
     def _open(self, checkpoint: Path) -> "MomentModel":
-        from ..tasks.training.checkpoints import open_checkpoint
+        from ..tasks.training.checkpoints import adopt_checkpoint
 
-        dataset = self.settings.dataset
-        stated = dataset.clip_seconds if "clip_seconds" in dataset.model_fields_set else None
-        model = open_checkpoint(checkpoint, encoders(Train(self.settings, self.workspace)), stated)
-        self.settings = override(self.settings, {"dataset.clip_seconds": model.inputs.clip_seconds})
+        self.settings, model = adopt_checkpoint(checkpoint, self.settings, self.workspace)
         return model.to(residents.device(self.settings))

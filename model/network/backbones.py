@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ...base.errors import UserError
+from ...base.parts import blaming, load_part
 from .config import NetworkConfig
 from .scan import gated_scan
 
@@ -123,10 +125,34 @@ def _attend(q: Tensor, k: Tensor, v: Tensor, allowed: Tensor, scale: float | Non
 BACKBONES = {"mamba": MambaLayer, "transformer": AttentionLayer, "longformer": AttentionLayer}
 
 
+def _layer(config: NetworkConfig) -> nn.Module:
+    if config.backbone in BACKBONES:
+        return BACKBONES[config.backbone](config)
+    with blaming("model.backbone", config.backbone):
+        if not issubclass(kind := load_part(config.backbone), nn.Module):
+            raise UserError("it is not a torch.nn.Module")
+        return kind(config)
+
+
+def try_layer(config: NetworkConfig) -> None:
+    """Raises unless one layer of the backbone takes a padded batch forwards and backwards."""
+    x, query = torch.randn(2, 7, config.width, requires_grad=True), torch.randn(2, config.width)
+    mask, guide = (
+        torch.arange(7) < torch.tensor([[7], [3]]),
+        torch.randn(2, 7 if config.gate == "timed" else 1, config.width),
+    )
+    layer = _layer(config)
+    with blaming("model.backbone", config.backbone):
+        y = layer(x, mask, query, guide)
+        if (found := tuple(y.shape) if isinstance(y, Tensor) else f"a {type(y).__name__}") != x.shape:
+            raise UserError(f"it returned {found} for {tuple(x.shape)}; a layer keeps (batch, length, width)")
+        y.sum().backward()
+
+
 class Backbone(nn.Module):
     def __init__(self, config: NetworkConfig) -> None:
         super().__init__()
-        self.layers = nn.ModuleList(BACKBONES[config.backbone](config) for _ in range(config.layers))
+        self.layers = nn.ModuleList(_layer(config) for _ in range(config.layers))
         self.norm = nn.LayerNorm(config.width)
 
     def forward(self, x: Tensor, mask: Tensor, query: Tensor, guide: Tensor) -> Tensor:

@@ -12,7 +12,8 @@ class NetworkConfig:
     """Networks trained side by side, whose span logits are averaged."""
     width: int = 96
     layers: int = 2
-    backbone: Literal["mamba", "transformer", "longformer"] = "mamba"
+    backbone: str = "mamba"
+    """A name in `BACKBONES`, or a user's `package.module:Class`."""
     bidirectional: bool = True
     expand: int = 1
     d_state: int = 16

@@ -20,7 +20,7 @@ Overrides = Mapping[str, Any] | Sequence[str]
 """`{"prior.seed": 1}`, `{"prior": {"seed": 1}}` or `["prior.seed=1"]`."""
 
 PATHS = {f"dataset.{name}" for name in ("train", "val", "test", "videos", "features", "subtitles", "corpus")}
-PATHS |= {"language.prompts", "language.vllm"}
+PATHS |= {"language.prompts", "language.vllm", "evaluation.variants"}
 MODELS = {"prior.model", "prior.image_model", "prior.svd_model", "prior.adapter", "language.model"}
 MODELS |= {"encoder.model", "encoder.sentence_model", "encoder.speech_model"}
 TYPES = {
@@ -61,7 +61,7 @@ def _shipped() -> dict[str, Path]:
 
 
 def override(settings: Settings, overrides: Overrides) -> Settings:
-    changed, problems = _validated(_stated(settings) | parse_overrides(overrides))
+    changed, problems = _validated(stated(settings) | parse_overrides(overrides))
     if changed is None:
         raise UserError(problems[0])
     return changed
@@ -69,8 +69,8 @@ def override(settings: Settings, overrides: Overrides) -> Settings:
 
 def without_paths(settings: Settings) -> Settings:
     """What stays the same when the files are moved."""
-    stated = _stated(settings)
-    return override(settings, {key: "/" for key in PATHS | MODELS if Path(stated.get(key) or "").is_absolute()})
+    given = stated(settings)
+    return override(settings, {key: "/" for key in PATHS | MODELS if Path(given.get(key) or "").is_absolute()})
 
 
 def parse_overrides(overrides: Overrides) -> dict[str, Any]:
@@ -90,7 +90,8 @@ def parse_overrides(overrides: Overrides) -> dict[str, Any]:
     return _resolved(values, Path.cwd())
 
 
-def _stated(settings: Settings) -> dict[str, Any]:
+def stated(settings: Settings) -> dict[str, Any]:
+    """The settings that were given, as `section.key`."""
     return _flat(settings.model_dump(mode="json", exclude_unset=True))
 
 

@@ -5,8 +5,18 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
+from ...base.parts import is_part
 from ...model.network.config import NetworkConfig
 
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -22,6 +32,15 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
         "train": {"epochs": 20, "learning_rate": 1e-4, "weight_decay": 0.01, "augment": False, "average": False},
     },
 }
+
+
+def _one_of(*names: str) -> AfterValidator:
+    def check(name: str) -> str:
+        if name not in names and not is_part(name):
+            raise ValueError(f"give one of {', '.join(names)}, or your own class as package.module:Class")
+        return name
+
+    return AfterValidator(check)
 
 
 class Section(BaseModel):
@@ -77,7 +96,7 @@ class LanguageSettings(Section):
 
 
 class PriorSettings(Section):
-    source: Literal["storyboard", "cogvideox", "image", "svd", "none"] = "storyboard"
+    source: Annotated[str, _one_of("storyboard", "cogvideox", "image", "svd", "none")] = "storyboard"
     model: str = "zai-org/CogVideoX-2b"
     image_model: str = "stabilityai/stable-diffusion-xl-base-1.0"
     svd_model: str = "stabilityai/stable-video-diffusion-img2vid-xt"
@@ -124,7 +143,7 @@ class ModelSettings(Section):
     members: PositiveInt | None = None
     width: PositiveInt | None = None
     layers: PositiveInt | None = None
-    backbone: Literal["mamba", "transformer", "longformer"] | None = None
+    backbone: Annotated[str, _one_of("mamba", "transformer", "longformer")] | None = None
     bidirectional: bool | None = None
     d_state: PositiveInt | None = None
     head_dim: PositiveInt | None = None
@@ -153,7 +172,7 @@ class ModelSettings(Section):
     def _heads_divide_width(self) -> "ModelSettings":
         network = self.network
         part = "head_dim" if network.backbone == "mamba" else "attention_heads"
-        if network.width % getattr(network, part):
+        if not is_part(network.backbone) and network.width % getattr(network, part):
             raise ValueError(f"`width` ({network.width}) must be a multiple of `{part}` ({getattr(network, part)})")
         return self
 
@@ -189,6 +208,7 @@ class EvaluationSettings(Section):
     splits: tuple[Split, ...] = ("val", "test")
     corpus: bool = True
     shortlist: PositiveInt = 10
+    variants: Path | None = None
 
 
 class RunSettings(Section):

@@ -1,8 +1,9 @@
 """A checkpoint is a folder with `model.safetensors` and `model.json`. It records what it was trained on."""
 
+import contextlib
 import dataclasses
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,22 @@ import safetensors.torch
 from torch import Tensor
 
 from ...base.errors import UserError
+from ...base.parts import is_part
 from ...model.network.config import Inputs, NetworkConfig
 from ...model.network.moments import MomentModel
 from ...storage.workspace import FORMAT, Workspace
+from ..engine.config import override, stated
+from ..engine.settings import Settings
+from ..engine.stage import Stage
+from ..text.embed_text import EmbedText
+
+
+def encoders(stage: Stage, foreign: str | None = None) -> dict[str, dict[str, Any]]:
+    """What makes each kind of vector. A checkpoint records it."""
+    settings = stage.settings.encoder
+    clip = {"name": settings.model, "identity": stage.clip_identity()}
+    speech = {"name": settings.sentence_model, "identity": stage.model_identity(settings.sentence_model)}
+    return {"clips": {"name": foreign, "identity": foreign} if foreign else clip, "text": clip, "subtitles": speech}
 
 
 def save_checkpoint(
@@ -30,27 +44,53 @@ def save_checkpoint(
 
 def load_checkpoint(read: Callable[[str], bytes], origin: str) -> tuple[MomentModel, dict[str, Any]]:
     """`read` gives the bytes of a file in the checkpoint's folder."""
-    try:
-        about = json.loads(read("model.json"))
-        if about["format"] > FORMAT:
-            raise UserError(f"{origin} was written by a newer release; upgrade mamba-vmr")
+    with _reading(origin):
+        about = _about(read, origin)
         model = MomentModel(NetworkConfig(**about["network"]), Inputs(**about["inputs"]))
         model.load_state_dict(safetensors.torch.load(read("model.safetensors")))
-    except (OSError, ValueError, KeyError, TypeError, RuntimeError, safetensors.SafetensorError) as error:
-        raise UserError(f"{origin} is not a checkpoint folder: {str(error).splitlines()[0]}") from error
     return model.eval(), about
 
 
-def open_checkpoint(path: Path, encoders: dict[str, Any], clip_seconds: float | None) -> MomentModel:
-    """A checkpoint for features made with `encoders` and, if stated, at `clip_seconds`. Any other is refused."""
+def adopt_checkpoint(path: Path, settings: Settings, workspace: Workspace) -> tuple[Settings, MomentModel]:
+    """The checkpoint, and `settings` with the inputs that it was trained on. Other stated ones are refused."""
     folder = path.parent if path.name in ("model.json", "model.safetensors") else path
-    model, about = load_checkpoint(lambda name: (folder / name).read_bytes(), str(path))
-    for role, trained in about["encoders"].items():
-        if trained["identity"] != encoders[role]["identity"]:
-            raise UserError(f"{path} was trained with {trained['name']} for {role}, not {encoders[role]['name']}")
-    if clip_seconds not in (None, model.inputs.clip_seconds):
-        raise UserError(
-            f"{path} was trained on clips of {model.inputs.clip_seconds:g} s, not {clip_seconds:g} s; "
-            f"set dataset.clip_seconds={model.inputs.clip_seconds:g}"
-        )
-    return model
+
+    def read(name: str) -> bytes:
+        return (folder / name).read_bytes()
+
+    with _reading(str(path)):
+        about = _about(read, str(path))
+        made_by = {role: (found["name"], found["identity"]) for role, found in about["encoders"].items()}
+        parts = {"model.backbone": about["network"]["backbone"], "prior.source": about["prior"]}
+        inputs = {"dataset.clip_seconds": about["inputs"]["clip_seconds"], "prior.source": about["prior"]}
+        inputs["video.sampling"] = about.get("sampling", "clips")
+        name, identity = made_by["text"]
+        models = {"encoder.model": name, "encoder.sentence_model": made_by["subtitles"][0]}
+        models |= {"encoder.revision": identity[1]} if isinstance(identity, list) else {}
+    given = stated(settings)
+    for key, value in parts.items():
+        if is_part(value) and given.get(key) != value:  # A file from elsewhere must not choose what code runs.
+            raise UserError(f"{path} needs the code {value}; if you trust it, set {key}={value}")
+    for key, value in inputs.items():
+        if given.get(key, value) != value:
+            raise UserError(f"{path} was trained with {key}={value}, not {given[key]}; leave that setting out")
+    settings = override(settings, {key: value for key, value in (inputs | models).items() if key not in given})
+    for role, own in encoders(EmbedText(settings, workspace)).items():
+        if made_by[role][1] != own["identity"]:
+            raise UserError(f"{path} was trained with {made_by[role][0]} for {role}, not {own['name']}")
+    return settings, load_checkpoint(read, str(path))[0]
+
+
+def _about(read: Callable[[str], bytes], origin: str) -> dict[str, Any]:
+    about = json.loads(read("model.json"))
+    if about["format"] > FORMAT:
+        raise UserError(f"{origin} was written by a newer release; upgrade mamba-vmr")
+    return about
+
+
+@contextlib.contextmanager
+def _reading(origin: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, KeyError, TypeError, RuntimeError, safetensors.SafetensorError) as error:
+        raise UserError(f"{origin} is not a checkpoint folder: {str(error).splitlines()[0]}") from error

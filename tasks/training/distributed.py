@@ -16,14 +16,15 @@ import torch.distributed
 import torch.utils.deterministic
 
 from ...base.errors import RowError
+from ...storage.files import write_atomically
 from ..engine.children import Child
-from .loop import Job, Trainer
+from .loop import Job, Progress, Trainer
 
 
-def train(job: Job, device: str, processes: int) -> dict[str, Any]:
+def train(job: Job, device: str, processes: int, progress: Progress) -> dict[str, Any]:
     if processes == 1:
         with _reproducible(device):
-            return Trainer(job, torch.device(device)).run()
+            return Trainer(job, torch.device(device)).run(progress)
     with tempfile.TemporaryDirectory() as name:  # Only this user can read or write it.
         folder = Path(name)
         (folder / "job").write_bytes(pickle.dumps(job))
@@ -32,9 +33,12 @@ def train(job: Job, device: str, processes: int) -> dict[str, Any]:
         environment["OMP_NUM_THREADS"] = str(max(1, torch.get_num_threads() // processes))
         command = [sys.executable, "-P", "-m", __name__, name, device, str(processes)]
         children = [Child([*command, str(rank)], None, environment) for rank in range(processes)]
+        told = None
         try:
             while children[0].running and all(c.running or (folder / str(r)).exists() for r, c in enumerate(children)):
                 time.sleep(0.1)
+                if (folder / "progress").exists() and told != (told := (folder / "progress").read_bytes()):
+                    progress(*json.loads(told))
         finally:
             for child in children:
                 child.close()
@@ -59,6 +63,9 @@ def _reproducible(device: str) -> Iterator[None]:
 
 
 def _work(folder: Path, device: str, processes: int, rank: int) -> None:
+    def progress(share: float, doing: str) -> None:
+        write_atomically(folder / "progress", json.dumps([share, doing]).encode())
+
     place = torch.device(device, rank) if device == "cuda" else torch.device(device)
     if device == "cuda":
         torch.cuda.set_device(place)
@@ -67,7 +74,7 @@ def _work(folder: Path, device: str, processes: int, rank: int) -> None:
     torch.distributed.init_process_group(backend, store=store, rank=rank, world_size=processes)
     try:
         with _reproducible(device):
-            result = Trainer(pickle.loads((folder / "job").read_bytes()), place, rank, processes).run()
+            result = Trainer(pickle.loads((folder / "job").read_bytes()), place, rank, processes).run(progress)
     except RowError as error:
         result = {"reason": error.reason, "message": str(error)}
     (folder / str(rank)).write_text(json.dumps(result))

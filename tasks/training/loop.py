@@ -7,6 +7,7 @@ import json
 import logging
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,6 +28,7 @@ from ..evaluation.metrics import Ranking, moment_values
 from ..retrieval.stored import load_pairs
 from .batches import Batches
 from .checkpoints import save_checkpoint
+from .curves import save_curves
 from .keys import Example
 
 log = logging.getLogger(__name__)
@@ -46,6 +48,11 @@ class Job:
     train: list[Example]
     val: list[Example]
     about: dict[str, Any]
+    title: str
+
+
+Progress = Callable[[float, str], None]
+"""Hears what share of the epochs is done, and a line that says so."""
 
 
 class Trainer:
@@ -70,13 +77,15 @@ class Trainer:
         self.history: list[dict[str, float]] = []
         self.best: dict[str, Tensor] = {}
 
-    def run(self) -> dict[str, Any]:
+    def run(self, progress: Progress) -> dict[str, Any]:
         self._resume()
+        resumed = f", resumed after epoch {len(self.history)}" if self.history else ""
         stepper = self.model
         if self.processes > 1:
             stepper = DistributedDataParallel(self.model, find_unused_parameters=True)
         patience = math.ceil(self.job.recipe.patience * self.epochs / self.job.recipe.epochs)
         while len(self.history) < self.epochs and len(self.history) - self.best_epoch < patience:
+            progress(len(self.history) / self.epochs, f"epoch {len(self.history) + 1} of {self.epochs}{resumed}")
             started = time.perf_counter()
             record = [{"epoch": len(self.history) + 1, "loss": self._train_epoch(stepper)} | self._validate()]
             if self.processes > 1:
@@ -87,7 +96,7 @@ class Trainer:
             if self.rank == 0:
                 self._save()
                 log.info("train: %s", ", ".join(f"{name} {value:.4g}" for name, value in self.history[-1].items()))
-        return {"best_epoch": self.best_epoch, "history": json.dumps(self.history), "clamped": self.batches.clamped}
+        return {"best_epoch": self.best_epoch, "history": json.dumps(self.history), "clamped": int(self.batches.clamped)}
 
     @property
     def best_epoch(self) -> int:
@@ -136,6 +145,7 @@ class Trainer:
         job = self.job
         about = job.about | {"recipe": dataclasses.asdict(job.recipe), "epoch": self.best_epoch}
         save_checkpoint(job.workspace, job.folder, self.model, self.best, about)
+        save_curves(job.workspace, f"{job.folder}/{job.title}", self.history)
         parts = {"model": self.model.state_dict(), "averaged": self.averaged.state_dict(), "best": self.best}
         parts |= {f"optimizer{index}": state for index, state in self.optimizer.state_dict()["state"].items()}
         state = {f"{part}/{name}": value.cpu() for part, values in parts.items() for name, value in values.items()}

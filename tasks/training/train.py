@@ -2,12 +2,14 @@
 
 import dataclasses
 import json
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import safetensors
 
 from ...base.errors import UserError
+from ...base.parts import is_part, part_identity
 from ..engine import residents
 from ..engine.dataset import Dataset
 from ..engine.demand import BLOCKED, PENDING, Bindings, Demand, Row, Upstream
@@ -34,14 +36,6 @@ def model_folder(key: str) -> str:
     return f"media/models/{key}"
 
 
-def encoders(stage: Stage, foreign: str | None = None) -> dict[str, dict[str, Any]]:
-    """What makes each kind of vector. A checkpoint records it."""
-    settings = stage.settings.encoder
-    clip = {"name": settings.model, "identity": stage.clip_identity()}
-    speech = {"name": settings.sentence_model, "identity": stage.model_identity(settings.sentence_model)}
-    return {"clips": {"name": foreign, "identity": foreign} if foreign else clip, "text": clip, "subtitles": speech}
-
-
 class Train(Stage[Examples, Trained]):
     name = "train"
     needs = ("embed-priors", "embed-text", "embed-videos")
@@ -49,7 +43,9 @@ class Train(Stage[Examples, Trained]):
     _examples = 0
 
     def identity(self) -> Any:
-        return [dataclasses.asdict(self.settings.model.network), dataclasses.asdict(self.settings.recipe)]
+        network = self.settings.model.network
+        code = [part_identity("model.backbone", network.backbone)] if is_part(network.backbone) else []
+        return [dataclasses.asdict(network), dataclasses.asdict(self.settings.recipe), *code]
 
     def family(self) -> str:
         return "moments"
@@ -76,7 +72,11 @@ class Train(Stage[Examples, Trained]):
                 yield key
 
     def check(self, data: Dataset) -> None:
-        processes = self.settings.train.processes or 1
+        processes, network = self.settings.train.processes or 1, self.settings.model.network
+        if is_part(network.backbone):
+            from ...model.network.backbones import try_layer
+
+            try_layer(network)
         if residents.device(self.settings) == "cuda" and processes > residents.gpu_count():
             raise UserError(f"train.processes is {processes}, but there are {residents.gpu_count()} GPUs")
 
@@ -106,6 +106,7 @@ class Train(Stage[Examples, Trained]):
         return (attempt(self._train, row) for row in rows)
 
     def _train(self, row: Row[Examples]) -> Trained:
+        from .checkpoints import encoders
         from .distributed import train
         from .loop import Job
 
@@ -113,8 +114,27 @@ class Train(Stage[Examples, Trained]):
         processes = settings.train.processes or (residents.gpu_count() if device == "cuda" else 1)
         (examples, foreign), folder = row.input, model_folder(row.key)
         about = {"encoders": encoders(self, foreign), "prior": settings.prior.source}
-        job = Job(self.workspace, folder, settings.model.network, settings.recipe, not foreign, **examples, about=about)
-        return Trained(folder, **train(job, device, processes))
+        about["sampling"] = settings.video.sampling
+        job = Job(
+            self.workspace,
+            folder,
+            settings.model.network,
+            settings.recipe,
+            not foreign,
+            **examples,
+            about=about,
+            title=_title(settings),
+        )
+        return Trained(folder, **train(job, device, processes, self.on_share or (lambda *_: None)))
+
+
+def _title(settings: Settings) -> str:
+    """What tells one model's training curves from another's."""
+    stated = {"seed": settings.train.seed, "prior": settings.prior.source} | settings.model.model_dump(
+        exclude_none=True
+    )
+    title = ",".join([settings.dataset.name, *(f"{key}={value}" for key, value in stated.items())])
+    return re.sub(r"[^\w=,.-]", "_", title, flags=re.ASCII)[:200]
 
 
 def check_inputs(data: Dataset, settings: Settings) -> list[str]:

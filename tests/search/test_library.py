@@ -181,7 +181,7 @@ def test_a_checkpoint_is_used_and_refused_with_another_encoder_or_clip_length(bu
         UserError, match=r"trained with timm/vit_base_patch32_clip_224\.openai for clips, not laion/other"
     ):
         Library(built.location, checkpoint=checkpoint, overrides=["encoder.model=laion/other"])
-    with pytest.raises(UserError, match="clips of 1 s, not 2 s"):
+    with pytest.raises(UserError, match=r"clip_seconds=1\.0, not 2\.0"):
         Library(built.location, checkpoint=checkpoint, overrides=["dataset.clip_seconds=2"])
 
 

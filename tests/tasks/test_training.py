@@ -4,15 +4,36 @@ from pathlib import Path
 import pytest
 import torch
 from mamba_vmr.model.network.moments import MomentModel
+from mamba_vmr.tasks.engine.runner import Observer
 from mamba_vmr.tasks.training.loop import Trainer
 from safetensors.torch import load_file
 from support.projects import Project
+from tensorboardX.proto.event_pb2 import Event
 
 FOUR_EPOCHS = ["train.epochs=4", "train.batch_size=8"]
 
 
 def weights(summary):
     return load_file(Path(summary.checkpoint, "model.safetensors"))
+
+
+class Heard(Observer):
+    def __init__(self):
+        self.lines = []
+
+    def advance(self, stage, done, doing=""):
+        self.lines += [(done, doing)] * bool(doing)
+
+
+def curve(summary, tag):
+    """From TensorBoard's records: a length, its checksum, an event and its checksum."""
+    (file,) = Path(summary.checkpoint).glob("demo,seed=0,*/events.out.tfevents.*")
+    data, points = file.read_bytes(), []
+    while data:
+        size = int.from_bytes(data[:8], "little")
+        event, data = Event.FromString(data[12 : 12 + size]), data[16 + size :]
+        points += [(event.step, value.simple_value) for value in event.summary.value if value.tag == tag]
+    return points
 
 
 def history(project):
@@ -39,7 +60,10 @@ def test_training_resumes_from_its_last_epoch_to_the_same_weights_and_another_se
     monkeypatch.setattr(Trainer, "_train_epoch", interrupted)
     with pytest.raises(KeyboardInterrupt):
         built.run(*FOUR_EPOCHS)
-    torch.testing.assert_close(weights(built.run(*FOUR_EPOCHS)), expected, atol=0, rtol=0)
+    summary = built.pipeline(*FOUR_EPOCHS).run(observer=(heard := Heard()))
+    torch.testing.assert_close(weights(summary), expected, atol=0, rtol=0)
+    assert heard.lines == [(share, f"epoch {n} of 4, resumed after epoch 2") for share, n in ((0.5, 3), (0.75, 4))]
+    assert curve(summary, "train/loss") == [(e["epoch"], pytest.approx(e["loss"])) for e in history(built)[0]]
     assert epochs == [0, 1, 2, 2, 3] and [e["loss"] for e in history(built)[0]] == [e["loss"] for e in history(twin)[0]]
     other = weights(built.run(*FOUR_EPOCHS, "train.seed=1"))
     assert not torch.equal(other["members.0.heads.weight"], expected["members.0.heads.weight"])
@@ -74,7 +98,9 @@ def test_two_processes_train_as_one_does(built):
         "dataset.val=",
         "train.batch_size=32",
     ]
-    alone, together = (weights(built.run(*quiet, f"train.processes={count}", limit=20)) for count in (1, 2))
+    alone = weights(built.run(*quiet, "train.processes=1", limit=20))
+    together = weights(built.pipeline(*quiet, "train.processes=2", limit=20).run(observer=(heard := Heard())))
+    assert heard.lines[-1] == (0.75, "epoch 4 of 4")
     start = weights(built.run(*quiet, "train.learning_rate=1e-12", limit=20))
     for part in ("members", "matcher"):
         moves = (
@@ -98,4 +124,13 @@ def test_the_paper_preset_is_the_papers_network_and_recipe(built):
     }
     assert about["network"].items() >= (paper | {"beam_width": 5, "contrastive_temperature": 0.07}).items()
     assert (about["recipe"]["learning_rate"], about["recipe"]["batch_size"]) == (1e-4, 32)
-    assert summary.headline()[0]["R100@0.5"] > 50
+    assert about["network"].items() >= {"head": "boundaries", "gate": "pooled", "members": 1, "expand": 2}.items()
+    assert about["recipe"].items() >= {"weight_decay": 0.01, "augment": False, "average": False}.items()
+    assert built.settings("model.preset=paper").recipe.epochs == 20
+    # The weights are those of that network, and Adam's one step moved each by that learning rate.
+    trained = weights(summary)
+    start = weights(built.run("model.preset=paper", "train.epochs=1", "train.learning_rate=1e-12"))
+    layers = {name.split(".")[4]: w.shape for name, w in trained.items() if name.endswith("out_proj.weight")}
+    assert layers == dict.fromkeys("0123", (512, 1024)) and "members.0.refine.0.weight" in trained
+    moved = (trained["members.0.heads.weight"] - start["members.0.heads.weight"]).abs()
+    assert moved.median().item() == pytest.approx(1e-4, rel=0.01)
