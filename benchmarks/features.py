@@ -14,13 +14,13 @@ from .measure import COMMAND, process, real_data, report, seconds
 
 
 def main(work: Path) -> None:
-    from mamba_vmr.tasks.engine.encoders import clip_encoder
+    from mamba_vmr.tasks.engine.encoders import picture_encoder
     from mamba_vmr.tasks.video.embed import embed_video
 
     from .inputs import dataset, film
 
     settings, stock = dataset("reels"), Stock()
-    clip = clip_encoder(settings)
+    clip = picture_encoder(settings)
     embed_video(film(work, 240, 10), clip, settings)
     for height, length_s in ((240, 10), (720, 10), (240, 300), (720, 300)):
         video, found, repeats = film(work, height, length_s), {}, 3 if length_s < 60 else 1

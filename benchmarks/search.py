@@ -19,10 +19,11 @@ from .measure import COMMAND, process, real_data, report, seconds
 QUERY = "a man opens the door, then sits down"
 INDEX = "import sys; from mamba_vmr.search import Library; Library(sys.argv[1]).add(sys.argv[2])"
 LOAD_MODELS = """
+from mamba_vmr.model.encoders.hub import Model
 from mamba_vmr.model.encoders.picture import PictureEncoder
 from mamba_vmr.tasks.language.verbs import parse
 import pathlib, sys
-PictureEncoder(pathlib.Path(sys.argv[1])).embed_texts(["a"])
+PictureEncoder(Model(sys.argv[1])).embed_texts(["a"])
 parse("he hands it over")
 """
 

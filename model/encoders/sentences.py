@@ -1,27 +1,26 @@
 """Sentence vectors, for comparing a query with what is said. A picture model's text tower is poor at that."""
 
-from collections.abc import Sequence
-
-import numpy as np
+import functools
+from typing import TYPE_CHECKING
 
 from .hub import Model
+from .texts import TextEncoder
 
-TOKENS = 128
+if TYPE_CHECKING:
+    from .towers import Sentences
+
+FILES = ("*config*.json", "modules.json*", "*token*", "vocab.*", "merges.*", "*.model")
+WEIGHTS = ("*model.safetensors", "*.safetensors", "*pytorch_model*.bin")
 
 
-class SentenceEncoder:
+class SentenceEncoder(TextEncoder):
     """Any model of sentence-transformers, pooled as it says."""
 
-    def __init__(self, model: Model, device: str) -> None:
-        self.folder = folder = model.folder("config.json", "*.json", "*.model", "vocab.txt*", weights=["*.safetensors"])
-        from sentence_transformers import SentenceTransformer
-        from transformers.utils.logging import disable_progress_bar
+    def __init__(self, model: Model, device: str = "cpu") -> None:
+        super().__init__(model, model.folder(*FILES, weights=WEIGHTS), device)
 
-        disable_progress_bar()
-        self.model = SentenceTransformer(str(folder), device=device)
-        self.model.max_seq_length = min(TOKENS, self.model.max_seq_length or TOKENS)
-        self.width = self.model.get_embedding_dimension()
+    @functools.cached_property
+    def loaded(self) -> "Sentences":
+        from .towers import Sentences
 
-    def embed(self, texts: Sequence[str]) -> np.ndarray:
-        vectors = self.model.encode(list(texts), batch_size=64, normalize_embeddings=True, show_progress_bar=False)
-        return np.asarray(vectors, np.float32).reshape(-1, self.width)
+        return Sentences(self.model.name, self.folder, self.device)

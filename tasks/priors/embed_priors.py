@@ -1,23 +1,21 @@
-"""The `embed-priors` stage. Whatever its source, a prior is an ordered sequence of CLIP vectors."""
+"""The `embed-priors` stage. Whatever its source, a prior is an ordered sequence of the encoder's vectors."""
 
 import io
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
 from ...base.errors import RowError
+from ...model.encoders.picture import PictureEncoder
 from ...storage.arrow import Matrix
 from ..engine.dataset import Dataset
 from ..engine.demand import Bindings, Demand, Row, Upstream
-from ..engine.encoders import clip_encoder, clip_folder
+from ..engine.encoders import picture_encoder
 from ..engine.stage import Result, Stage, each
 from ..language.events import Event
 from .render import clip_file
-
-if TYPE_CHECKING:
-    from ...model.encoders.picture import PictureEncoder
 
 
 class Prior(NamedTuple):
@@ -41,7 +39,7 @@ class EmbedPriors(Stage[Any, Prior]):
         return 0.2 if self.settings.prior.is_rendered else 0.01
 
     def check(self, data: Dataset) -> None:
-        clip_folder(self.settings)
+        picture_encoder(self.settings, self.workspace)
 
     def bind(self, data: Dataset, upstream: Upstream, demand: Demand) -> Bindings:
         decomposed = upstream["decompose"]
@@ -60,20 +58,21 @@ class EmbedPriors(Stage[Any, Prior]):
         return each(self._embed_render, rows) if self.settings.prior.is_rendered else self._storyboards(rows)
 
     def _storyboards(self, rows: list[Row]) -> Iterator[Prior]:
+        encoder = picture_encoder(self.settings, self.workspace)
         for start in range(0, len(rows), 256):
-            for vectors in storyboards([row.input for row in rows[start : start + 256]], clip_encoder(self.settings)):
+            for vectors in storyboards([row.input for row in rows[start : start + 256]], encoder):
                 yield Prior("storyboard", None, vectors)
 
     def _embed_render(self, key: str) -> Result[Prior]:
-        prior, file = self.settings.prior, clip_file(key)
+        prior, file, encoder = self.settings.prior, clip_file(key), picture_encoder(self.settings, self.workspace)
         try:
-            vectors = clip_prior(io.BytesIO(self.workspace.read(file)), clip_encoder(self.settings), prior.vectors)
+            vectors = clip_prior(io.BytesIO(self.workspace.read(file)), encoder, prior.vectors)
         except (RowError, FileNotFoundError) as error:
             return RowError("damaged render", f"{file}: {error}; delete it to render it again", permanent=False)
         return Prior(prior.source, file, vectors)
 
 
-def storyboards(queries: Sequence[Sequence[Event]], clip: "PictureEncoder") -> list[np.ndarray]:
+def storyboards(queries: Sequence[Sequence[Event]], clip: PictureEncoder) -> list[np.ndarray]:
     """The text vector of each event. A fragment such as "she smiles" is blended with the clause that it came from."""
     texts = [text for events in queries for event in events for text in (event.text, event.clause or event.text)]
     steps = clip.embed_texts(texts).reshape(-1, 2, clip.width).sum(1)
@@ -81,7 +80,7 @@ def storyboards(queries: Sequence[Sequence[Event]], clip: "PictureEncoder") -> l
     return np.split(steps, np.cumsum([len(events) for events in queries])[:-1])
 
 
-def clip_prior(video: Path | IO[bytes], clip: "PictureEncoder", count: int) -> np.ndarray:
+def clip_prior(video: Path | IO[bytes], clip: PictureEncoder, count: int) -> np.ndarray:
     """The vectors of `count` evenly spaced frames, or fewer if the clip has fewer."""
     from ...media.containers import open_video, promised_seconds
     from ...media.frames import sample_video

@@ -1,0 +1,167 @@
+"""The encoders as open_clip and sentence-transformers run them. Importing either library takes seconds."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from tokenizers import Tokenizer
+from torch import Tensor, nn
+
+from ...base.errors import UserError
+from .tokens import in_batches
+
+SENTENCE_TOKENS = 128
+CPU_PICTURES = 16
+"""In one pass. The activations of more leave the processor's cache."""
+
+
+class OpenClip:
+    def __init__(self, name: str, folder: Path, device: str) -> None:
+        import open_clip
+
+        self.name, self.folder, self.device, self._place = name, folder, device, f"local-dir:{folder}"
+        with _loading(name), _MappedWeights():
+            self._model: Any = open_clip.create_model(self._place, force_custom_text=True, require_pretrained=True)
+        self._model.eval().requires_grad_(False)
+        config: Any = open_clip.get_model_config(self._place)
+        self.width, self._text_config = config["embed_dim"], config.get("text_cfg", {})
+        # Where a token sees only those before it and the end token is the result, padding changes nothing.
+        plain = {"context_length", "vocab_size", "width", "heads", "layers"}
+        self._needs_padding = not self._text_config or not plain.issuperset(self._text_config)
+
+    @torch.no_grad()
+    def embed_images(self, images: np.ndarray) -> np.ndarray:
+        visual, half = self._visual
+        mean, std = (torch.tensor(visual.preprocess_cfg[name], device=self.device) * 255 for name in ("mean", "std"))
+        vectors = []
+        for part in torch.tensor(images, device=self.device).split(CPU_PICTURES if self.device == "cpu" else 256):
+            pixels = part.float().sub_(mean).div_(std).permute(0, 3, 1, 2)
+            with torch.autocast(self.device, half, enabled=half is not None):
+                vectors.append(self._model.encode_image(pixels, normalize=False).float())
+        return F.normalize(torch.cat(vectors)).cpu().numpy()
+
+    @torch.no_grad()
+    def embed(self, texts: Sequence[str]) -> np.ndarray:
+        rows = self._tokenizer(list(texts)).tolist() if texts else []
+        rows = rows if self._needs_padding else [row[: np.argmax(row) + 1] for row in rows]
+        return in_batches(
+            rows, lambda ids, _: self.text(torch.tensor(ids, device=self.device)).cpu().numpy(), self.width
+        )
+
+    def are_cut(self, texts: Sequence[str]) -> list[bool]:
+        tokenizer = self._tokenizer
+        return [len(tokenizer.encode(text, add_special_tokens=True)) > tokenizer.context_length for text in texts]
+
+    @functools.cached_property
+    def text(self) -> nn.Module:
+        return _Vectors(
+            getattr(self._model, "text", self._model).to(self.device), lambda _, ids, mask: self._model.encode_text(ids)
+        )
+
+    def plain_tokenizer(self) -> tuple[Tokenizer, str]:
+        """The tokenizer without open_clip, and the style in which texts are cleaned for it."""
+        own = self._tokenizer
+        if from_hub := hasattr(own, "tokenizer"):
+            plain = _copy(own.tokenizer.backend_tokenizer, own.context_length)
+        else:
+            plain = _copy(Tokenizer.from_file(str(self.folder / "tokenizer.json")), own.context_length)
+        if self._needs_padding:
+            plain.enable_padding(length=own.context_length, pad_id=own.pad_token_id if from_hub else 0)
+        return plain, self._text_config.get("tokenizer_kwargs", {}).get("clean", "whitespace" if from_hub else "lower")
+
+    @functools.cached_property
+    def _tokenizer(self) -> Any:
+        import open_clip
+
+        with _loading(self.name):
+            return open_clip.get_tokenizer(self._place)
+
+    @functools.cached_property
+    def _visual(self) -> tuple[Any, torch.dtype | None]:
+        """Products run in half precision. The patches and the residual stream do not: a dark frame would be lost."""
+        visual, half = self._model.visual.to(self.device), half_precision(self.device)
+        if half:
+            for name, weight in visual.named_parameters():
+                if weight.ndim == 2 and name.endswith("weight") and "emb" not in name:
+                    weight.data = weight.data.to(half)
+            if first := next((layer for layer in visual.modules() if isinstance(layer, nn.Conv2d)), None):
+                first.forward = torch.autocast(self.device, enabled=False)(first.forward)
+        return visual, half
+
+
+class Sentences:
+    def __init__(self, name: str, folder: Path, device: str) -> None:
+        from sentence_transformers import SentenceTransformer
+        from transformers.utils.logging import disable_progress_bar
+
+        disable_progress_bar()
+        with _loading(name):
+            self._model: Any = SentenceTransformer(str(folder), device=device).float().eval().requires_grad_(False)
+        self._model.max_seq_length = min(SENTENCE_TOKENS, self._model.max_seq_length or SENTENCE_TOKENS)
+        self.width = self._model.get_embedding_dimension()
+        self.text = _Vectors(
+            self._model,
+            lambda model, ids, mask: model({"input_ids": ids, "attention_mask": mask})["sentence_embedding"],
+        )
+
+    def embed(self, texts: Sequence[str]) -> np.ndarray:
+        vectors = self._model.encode(list(texts), batch_size=64, normalize_embeddings=True, show_progress_bar=False)
+        return np.asarray(vectors, np.float32).reshape(-1, self.width)
+
+    def plain_tokenizer(self) -> tuple[Tokenizer, None]:
+        return _copy(self._model.tokenizer.backend_tokenizer, self._model.max_seq_length), None
+
+
+def half_precision(device: str) -> torch.dtype | None:
+    """The 16-bit type that the hardware multiplies in. Emulating one is slower than float32."""
+    if device == "cuda":
+        return torch.float16
+    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else None
+
+
+class _Vectors(nn.Module):
+    """From tokens to unit vectors, in the form that is exported."""
+
+    def __init__(self, tower: nn.Module, run: Callable[[Any, Tensor, Tensor | None], Tensor]) -> None:
+        super().__init__()
+        self.tower, self.run = tower, run
+
+    def forward(self, ids: Tensor, mask: Tensor | None = None) -> Tensor:
+        return F.normalize(self.run(self.tower, ids, mask))
+
+
+class _MappedWeights(torch.overrides.TorchFunctionMode):
+    """Within it, a parameter is not filled at random, and becomes the checkpoint's tensor instead of a copy of it.
+
+    That tensor is memory-mapped, so SigLIP 2 loads in a tenth of the time, and its unused half takes no memory.
+    """
+
+    RANDOM_FILLS = ("normal_", "uniform_", "kaiming_uniform_", "erfinv_", "mul_", "add_", "clamp_")
+
+    def __torch_function__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+        target, name = args[0] if args else (kwargs or {}).get("tensor"), getattr(func, "__name__", "")
+        if not isinstance(target, nn.Parameter) or name not in ("copy_", *self.RANDOM_FILLS):
+            return func(*args, **(kwargs or {}))
+        if name == "copy_":
+            target.data = args[1].to(target.dtype).expand_as(target).contiguous()
+        return target
+
+
+@contextlib.contextmanager
+def _loading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Each file format and library has error classes of its own.
+        raise UserError(f"cannot load the model {name}: {str(error).strip().partition(chr(10))[0]}") from error
+
+
+def _copy(tokenizer: Tokenizer, tokens: int) -> Tokenizer:
+    copy = Tokenizer.from_str(tokenizer.to_str())
+    copy.no_padding()
+    copy.enable_truncation(tokens)
+    return copy
