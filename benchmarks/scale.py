@@ -14,11 +14,9 @@ import numpy as np
 from mamba_vmr.storage import views
 from mamba_vmr.storage.workspace import Workspace
 from mamba_vmr.tasks.engine import runner
-from mamba_vmr.tasks.engine.config import load_settings
 from mamba_vmr.tasks.engine.demand import Demand, Ledger, Row
 from mamba_vmr.tasks.engine.stage import Stage
 from mamba_vmr.tasks.pipeline import graph
-from mamba_vmr.tasks.pipeline.run import Pipeline
 from mamba_vmr.tasks.priors.render import Render, clip_file
 
 from .measure import COMMAND, process, real_data, report, seconds
@@ -41,29 +39,27 @@ JOIN prompts USING (dataset, split, query_id) JOIN priors USING (dataset, split,
 
 def main(work: Path) -> None:
     for copies in (1, 10):
-        folder = work / f"scale-{copies}"
-        shutil.rmtree(folder, ignore_errors=True)
-        queries = write_dataset(folder, copies)
-        first, peak = process(sys.executable, "-m", __name__, folder)
-        report(f"{queries} queries, first build", seconds=first, ms_a_query=1e3 * first / queries, peak_GB=peak)
-        again, peak = process(COMMAND, "run", folder / "config.toml", "--workspace", folder / "workspace")
-        report(f"{queries} queries, nothing changed", seconds=again, peak_GB=peak)
-        annotations = (folder / "train.jsonl").read_text()
-        (folder / "train.jsonl").write_text(annotations.replace('"desc": "', '"desc": "Now ', 100))
-        changed, peak = process(sys.executable, "-m", __name__, folder)
-        report(
-            f"{queries} queries, 100 changed",
-            seconds=changed,
-            peak_GB=peak,
-            computed=(folder / "computed.json").read_text(),
-        )
-        connection = views.connect(Workspace(folder / "workspace"), graph.schemas())
-        report(
-            f"{queries} queries, joined with prompts and priors",
-            seconds=seconds(lambda c=connection: c.sql(JOIN).fetchall()),
-        )
-        shutil.rmtree(folder)
+        builds(work / f"scale-{copies}", copies)
     workers(work)
+
+
+def builds(folder: Path, copies: int) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    queries = write_dataset(folder, copies)
+    first, peak = process(sys.executable, "-m", __name__, folder)
+    report(f"{queries} queries, first build", seconds=first, ms_a_query=1e3 * first / queries, peak_GB=peak)
+    again, peak = process(COMMAND, "run", folder / "config.toml", "--workspace", folder / "workspace")
+    report(f"{queries} queries, nothing changed", seconds=again, peak_GB=peak)
+    annotations = (folder / "train.jsonl").read_text()
+    (folder / "train.jsonl").write_text(annotations.replace('"desc": "', '"desc": "Now ', 100))
+    changed, peak = process(sys.executable, "-m", __name__, folder)
+    stages = json.loads((folder / "result.json").read_text())["stages"]
+    computed = json.dumps({row["stage"]: row["computed"] for row in stages if row["computed"]})
+    report(f"{queries} queries, 100 changed", seconds=changed, ratio=changed / again, peak_GB=peak, computed=computed)
+    connection = views.connect(Workspace(folder / "workspace"), graph.schemas())
+    joined = seconds(lambda: connection.sql(JOIN).fetchall())
+    report(f"{queries} queries, joined with prompts and priors", seconds=joined)
+    shutil.rmtree(folder)
 
 
 def write_dataset(folder: Path, copies: int) -> int:
@@ -187,16 +183,9 @@ def workers(work: Path) -> None:
 
 
 if __name__ == "__main__":
-    from mamba_vmr.flows.server import prefect_api
+    from mamba_vmr.cli import main as command
 
     root = Path(sys.argv[1])
-    with stand_ins():
-        pipeline = Pipeline(load_settings(root / "config.toml"), Workspace(root / "workspace"))
-        with prefect_api():
-            from mamba_vmr.flows.runs import run_prepared
-
-            summary = run_prepared(pipeline, runner.Observer())
-    assert summary.status == "complete", summary
-    (root / "computed.json").write_text(
-        json.dumps({tally.stage: tally.computed for tally in summary.tallies if tally.computed})
-    )
+    sys.argv[1:] = ["run", str(root / "config.toml"), "--workspace", str(root / "workspace"), "--json"]
+    with stand_ins(), (root / "result.json").open("w") as result, contextlib.redirect_stdout(result):
+        command.main()

@@ -150,7 +150,7 @@ def _run(pipeline: "Pipeline") -> "Summary":
 
     pipeline.check()
     with Terminal() as terminal:
-        if not pipeline.has_work:  # No task would run, so Prefect need not start.
+        if not pipeline.needs_prefect:
             return pipeline.run(observer=terminal)
         from ..flows.server import prefect_api
 

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -130,6 +131,12 @@ class Pipeline:
         """Whether the work left is known, from measured rows, to take less time than Prefect does to start."""
         left = {name: self.tallies[name].left for name in self.chosen if self.tallies[name].left}
         return sum(rows * (self.stages[name].measured_seconds() or math.inf) for name, rows in left.items()) < BRIEF_S
+
+    @property
+    def needs_prefect(self) -> bool:
+        """Brief work is done at once, unless it is meant for a server or a cluster that the user has set up."""
+        elsewhere = self.settings.run.scheduler or os.environ.get("PREFECT_API_URL")
+        return self.has_work and (bool(elsewhere) or not self.is_brief)
 
     def check(self) -> None:
         """Stop before any work if an input, a GPU, a server or a model is missing."""

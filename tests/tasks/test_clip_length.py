@@ -42,10 +42,10 @@ def test_a_mistyped_moment_neither_refuses_the_right_length_nor_hides_a_wrong_on
         notes(project, 2)
 
 
-def test_a_right_length_costs_a_few_headers(tmp_path, monkeypatch):
+def test_only_a_sample_of_the_headers_is_read(tmp_path, monkeypatch):
     opened, open_source = [], FeatureSource._open
     monkeypatch.setattr(FeatureSource, "_open", lambda source: opened.append(source) or open_source(source))
-    assert notes(project_of(tmp_path, [30] * 100), 1) == [] and len(opened) == 20
+    assert notes(project_of(tmp_path, [30] * 150), 1) == [] and len(opened) == 100
 
 
 def test_random_parts_of_charades_are_refused_only_with_a_wrong_length(data, tmp_path):
