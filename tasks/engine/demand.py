@@ -23,13 +23,21 @@ class LostRowsError(WorkspaceError):
     """Rows that were counted as stored turned out to be gone or damaged."""
 
 
+class Hashed(NamedTuple):
+    """The file whose content a key stands for."""
+
+    path: Path
+    state: str | None
+    """From before it was hashed."""
+    content: str | None = None
+
+
 class Row(NamedTuple, Generic[I]):
     key: str
     subject: str
     """What a person would call it: a query or a file."""
     input: I
-    file: tuple[Path, str | None] | None = None
-    """The file whose content the key stands for, and its state when it was hashed."""
+    file: Hashed | None = None
 
 
 @dataclass(frozen=True)
@@ -82,7 +90,7 @@ class Demand:
         self.unready_rows: dict[str, set[Any]] = {PENDING: set(), BLOCKED: set()}
         self._columns: dict[str, dict[str, Any]] = defaultdict(dict)
 
-    def add(self, subject: str, content: Any, input: Any = None, file: tuple[Path, str | None] | None = None) -> str:
+    def add(self, subject: str, content: Any, input: Any = None, file: Hashed | None = None) -> str:
         """Ask for the row whose output `content` decides. It is computed from `input`, or else from `content`."""
         key = digest(self.stage.variant, content)
         if key not in self.rows:

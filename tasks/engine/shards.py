@@ -1,5 +1,6 @@
 """A shard: the rows that one task computes and commits."""
 
+import contextlib
 import dataclasses
 import itertools
 import time
@@ -11,7 +12,7 @@ import pyarrow as pa
 from ...base.errors import RowError
 from ...storage.tables import FILE_BYTES, open_table, schema_of
 from . import residents
-from .demand import Failure, Row
+from .demand import Failure, Hashed, Row
 from .stage import Result, Stage, file_state
 
 OnRow = Callable[..., None]
@@ -55,6 +56,7 @@ class Shard:
         missing = stage.missing((row.key for row in self.rows), stored)
         rows = [row for row in self.rows if row.key in missing]
         replacing = {key for key in missing if key in stored}
+        rows = [row._replace(file=_rehashed(stage, row.file)) if row.file else row for row in rows]
         residents.release(keep=stage.family())
         finished: list[Timed] = []
         started, at_risk_s, longest_s = time.perf_counter(), 0.0, 0.0
@@ -108,14 +110,23 @@ def _timed(stage: Stage, rows: list[Row]) -> Iterator[Timed]:
         yield row, result, max(seconds, 0) if number >= untimed else None
 
 
+def _rehashed(stage: Stage, file: Hashed) -> Hashed:
+    """A file that was only touched since, or this machine's own copy of it, has another state but the same content."""
+    with contextlib.suppress(OSError):
+        if (state := file_state(file.path)) != file.state and stage.workspace.hashes.of(file.path) == file.content:
+            return file._replace(state=state)
+    return file
+
+
 def _unless_changed(row: Row, result: Result) -> Result:
     """What came of a file that is no longer as it was hashed says nothing about the content that the key stands for."""
     if row.file is None:
         return result
-    path, hashed = row.file
-    if (state := file_state(path)) is None:
+    if (state := file_state(row.file.path)) is None:
         return RowError("unreadable", "the file is gone, or cannot be reached", permanent=False)
-    return result if state == hashed else RowError("changed", "the file changed while it was read", permanent=False)
+    if state != row.file.state:
+        return RowError("changed", "the file changed while it was read", permanent=False)
+    return result
 
 
 class Executor:

@@ -14,7 +14,7 @@ from ...storage.keys import digest, state_of
 from ...storage.tables import Table, open_table, schema_of
 from ...storage.workspace import Workspace
 from .dataset import Dataset
-from .demand import Bindings, Demand, I, Row, Upstream
+from .demand import Bindings, Demand, Hashed, I, Row, Upstream
 from .residents import LIGHT
 from .settings import Settings
 
@@ -116,7 +116,7 @@ class Stage(ABC, Generic[I, O]):
             content = self.workspace.hashes.of(path)
         except OSError:
             content = f"unreadable {printable(path)}"
-        return demand.add(printable(subject or path), [content, part], input or path, (path, state))
+        return demand.add(printable(subject or path), [content, part], input or path, Hashed(path, state, content))
 
     def model_identity(self, name: str, revision: str = "main") -> Any:
         """A hub model's name and revision, or the hash of a local model's files."""

@@ -96,7 +96,11 @@ class Trainer:
             if self.rank == 0:
                 self._save()
                 log.info("train: %s", ", ".join(f"{name} {value:.4g}" for name, value in self.history[-1].items()))
-        return {"best_epoch": self.best_epoch, "history": json.dumps(self.history), "clamped": int(self.batches.clamped)}
+        return {
+            "best_epoch": self.best_epoch,
+            "history": json.dumps(self.history),
+            "clamped": int(self.batches.clamped),
+        }
 
     @property
     def best_epoch(self) -> int:

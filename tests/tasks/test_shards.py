@@ -89,6 +89,21 @@ def test_nothing_is_stored_of_a_file_that_changed_after_it_was_hashed(toy, tmp_p
     assert toy.cells(keys.values(), "text") == {keys[video]: "blue", keys[backup]: "red"}
 
 
+@pytest.mark.parametrize(("content", "stored"), [("red", ["red"]), ("blue", [])])
+def test_a_file_written_while_its_row_waits_counts_if_its_content_is_the_same(toy, tmp_path, content, stored):
+    (video := tmp_path / "video").write_text("red")
+
+    def ask(demand, path):
+        key = toy.ask_for_file(demand, path)
+        path.write_text(content)
+        os.utime(path, (1, 1))
+        return key
+
+    toy.work = lambda path: path.read_text()
+    toy.ensure([video], ask)
+    assert toy.stored() == stored
+
+
 def test_a_file_that_vanishes_is_tried_again_when_it_is_back(toy, tmp_path):
     (video := tmp_path / "video").write_text("red")
 
