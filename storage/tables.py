@@ -38,7 +38,7 @@ class Table:
     def __init__(self, workspace: Workspace, name: str) -> None:
         self.workspace, self.name, self.folder = workspace, name, f"tables/{name}"
         self.damaged: set[str] = set()
-        # A table of renders has tens of thousands of files. Their keys are noted locally, by file name and size.
+        # A table of an archive's videos has thousands of files. Their keys are noted locally, by file name and size.
         self._notes = workspace.cache / "indexes" / f"{name}.json"
         self._files: dict[str, tuple[int, list[str], list[str]]] = {}
         self._winners: dict[str, tuple[str, str]] = {}
@@ -145,6 +145,7 @@ class Table:
             self.add_merged(self.scan([key for key, (_, file) in self.winners().items() if file in small]))
             for name in small - self.damaged:
                 self.workspace.remove(f"{self.folder}/{name}")
+            self.keys()
 
     def seconds_per_row(self, variant: str) -> float | None:
         """The mean time of the latest rows of `variant` that were timed."""
@@ -184,7 +185,7 @@ class Table:
 
     def _forget(self, names: Iterable[str]) -> None:
         for name in names:
-            self._files.pop(name, None)
+            self._unnoted += self._files.pop(name, None) is not None
         self._winners.clear()
         self._elect(self._files)
 

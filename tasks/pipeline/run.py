@@ -27,6 +27,7 @@ from . import graph, manifest
 
 FAILED_SHARE = 0.05
 BRIEF_S = 15
+WAITING = "waiting for process {0.pid} on {0.host}, which is working on the same rows"
 
 
 @dataclass(frozen=True)
@@ -163,39 +164,44 @@ class Pipeline:
 
         def on_wait(lease: leases.Lease) -> None:
             waited.append(lease)
-            observer.note(f"waiting for process {lease.pid} on {lease.host}, which is working on the same rows")
+            observer.note(WAITING.format(lease))
 
         with leases.hold(self.workspace, manifest.config_id(self.settings), on_wait):
             views.publish(self.workspace, graph.schemas())
-            self._set_aside_damaged()
+            self._tidy()
             if waited:
                 self._survey_all()
-            computed: set[str] = set()
             try:
-                with contextlib.ExitStack() as held:
-                    held.callback(residents.release)
-                    take_cards = functools.cache(lambda: held.enter_context(cards.turn(self.settings, observer.note)))
-                    for name, stage in self.stages.items():
-                        if computed.intersection(graph.with_ancestors([name])):
-                            self._survey(name)
-                        if name not in self.chosen or not (todo := self.tallies[name].todo):
-                            continue
-                        if not (computed or self.is_brief) or self._pace(name) * len(todo) > 60:
-                            self._record(build_id, "running")
-                        computed.add(name)
-                        if stage.uses_gpu():  # Before the rows, or two runs might each wait for the other.
-                            take_cards()
-                        with leases.hold(self.workspace, stage.variant, on_wait, [row.key for row in todo]):
-                            self._count(name)  # Another config may have stored some of them by now.
-                            budget = budget_s if name == "render" else math.inf
-                            runner.compute(stage, self.tallies[name], self.ledger, executor, observer, budget)
+                worked = self._compute(build_id, executor, observer, budget_s)
             except Exception:
                 with contextlib.suppress(OSError):
-                    self._set_aside_damaged()
+                    self._tidy()
                     self._record(build_id, "running")
                 raise
-            self._set_aside_damaged()
-            return self._finish(build_id, bool(computed))
+            self._tidy()
+            return self._finish(build_id, worked)
+
+    def _compute(self, build_id: str, executor: Executor, observer: Observer, budget_s: float) -> bool:
+        """Whether there was anything to do."""
+        computed: set[str] = set()
+        with contextlib.ExitStack() as held:
+            held.callback(residents.release)
+            take_cards = functools.cache(lambda: held.enter_context(cards.turn(self.settings, observer.note)))
+            for name, stage in self.stages.items():
+                if computed.intersection(graph.with_ancestors([name])):
+                    self._survey(name)
+                if name not in self.chosen or not (keys := [row.key for row in self.tallies[name].todo]):
+                    continue
+                if not (computed or self.is_brief) or self._pace(name) * len(keys) > 60:
+                    self._record(build_id, "running")
+                computed.add(name)
+                if stage.uses_gpu():  # Before the rows, or two runs might each wait for the other.
+                    take_cards()
+                with leases.hold(self.workspace, stage.variant, lambda by: observer.note(WAITING.format(by)), keys):
+                    self._count(name)  # Another config may have stored some of them by now.
+                    budget = budget_s if name == "render" else math.inf
+                    runner.compute(stage, self.tallies[name], self.ledger, executor, observer, budget)
+        return bool(computed)
 
     def _pace(self, name: str) -> float:
         return runner.seconds_per_row(self.stages[name])
@@ -224,8 +230,11 @@ class Pipeline:
         retry = self.retry_failed and name in self.chosen
         self.tallies[name] = runner.survey(self.stages[name], self.bound[name], self.ledger, retry)
 
-    def _set_aside_damaged(self) -> None:
-        damaged = [file for name in (*self.stages, FAILURES) for file in open_table(self.workspace, name).tidy()]
+    def _tidy(self) -> None:
+        damaged = []
+        for name in (*self.stages, FAILURES):
+            (table := open_table(self.workspace, name)).merge_small()
+            damaged += table.tidy()
         for file in damaged + manifests.set_aside_damaged(self.workspace):
             self._notes.append(runner.SET_ASIDE.format(file))
 
