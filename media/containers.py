@@ -14,7 +14,10 @@ from ..base import limits
 from ..base.errors import RowError
 
 # Only formats that hold their own data: a playlist or a script named `film.mp4` must not open anything else.
-OPTIONS = {"format_whitelist": "mov,matroska,avi,mpegts,mpeg,mxf,asf,flv,ogg,gif", "protocol_whitelist": "file"}
+CONTAINERS = "mov,matroska,avi,mpegts,mpeg,mxf,asf,wtv,flv,live_flv,ogg,gif,dv,rm,nut,nsv,nuv,gxf,lxf,dhav,cine,r3d,ivf"
+CONTAINERS += ",yuv4mpegpipe,bink,smk,flic,swf"
+BARE_STREAMS = "h263,h264,hevc,vvc,mpegvideo,m4v,vc1,obu,av1,dnxhd,mjpeg,mpjpeg"
+OPTIONS = {"format_whitelist": f"{CONTAINERS},{BARE_STREAMS}", "protocol_whitelist": "file"}
 OPTIONS["max_pixels"] = str(2 * limits.FRAME_PIXELS)
 
 
@@ -28,9 +31,22 @@ def open_video(source: Path | IO[bytes]) -> Iterator[av.container.InputContainer
         with av.open(name, "r", options=OPTIONS, metadata_errors="replace") as container:
             yield container
     except (OSError, MemoryError) as error:
-        raise RowError("unreadable", getattr(error, "strerror", "out of memory"), permanent=False) from error
+        raise RowError("unreadable", getattr(error, "strerror", None) or repr(error), permanent=False) from error
     except av.FFmpegError as error:
-        raise RowError("undecodable", f"not a video that can be decoded ({error.strerror})") from error
+        cause = "the recording was not finished, and lacks its index" if _is_unfinished(source) else error.strerror
+        raise RowError("undecodable", f"not a video that can be decoded ({cause})") from error
+
+
+def _is_unfinished(source: Path | IO[bytes]) -> bool:
+    """Whether it is an MP4 without the `moov` box, which a camera writes last and without which nothing plays."""
+    kinds, place = [], 0
+    with contextlib.suppress(OSError, OverflowError, ValueError), contextlib.ExitStack() as stack:
+        file = stack.enter_context(source.open("rb")) if isinstance(source, Path) else source
+        while len(kinds) < 16 and file.seek(place) == place and len(head := file.read(16)) == 16:
+            kinds.append(head[4:8])
+            size = int.from_bytes(head[:4])
+            place += int.from_bytes(head[8:]) if size == 1 else size
+    return b"ftyp" in kinds[:1] and b"mdat" in kinds and not {b"moov", b"meta"} & set(kinds)
 
 
 def main_stream(container: av.container.InputContainer) -> av.VideoStream:
@@ -52,8 +68,9 @@ class FrameTimes:
 
     def __init__(self, container: av.container.InputContainer) -> None:
         self.origin = start_seconds(container)
-        self.by_order = container.format.name == "avi"
-        """AVI stores no presentation times: frames are shown in the order in which they leave the decoder."""
+        self.bare = is_bare(container)
+        self.by_order = self.bare or container.format.name == "avi"
+        """These store no presentation times: frames are shown in the order in which they leave the decoder."""
         self.joined = False
         """Whether the timestamps have jumped so far, as they do where MPEG recordings were joined."""
         self._may_jump = may_jump(container)
@@ -65,6 +82,9 @@ class FrameTimes:
     def note(self, packet: av.Packet) -> None:
         """Call it with each packet, before decoding. It mends the packet's timestamps."""
         if self.by_order and packet.size and packet.stream.type == "video":
+            if self.bare:
+                packet.dts = self._clocks.get(packet.stream.index, (0, 0))[0]
+                self._clocks[packet.stream.index] = packet.dts + (packet.duration or 1), 0
             packet.pts = packet.dts
             self._stamps.append(float((packet.dts or 0) * packet.time_base))
             self._unseen.append(self._stamps[-1])
@@ -98,7 +118,12 @@ class FrameTimes:
 
 
 def may_jump(container: av.container.InputContainer) -> bool:
-    return container.format.name.startswith("mpeg")
+    return container.format.name in ("mpeg", "mpegts")
+
+
+def is_bare(container: av.container.InputContainer) -> bool:
+    """A stream without a container has no timestamps, and its duration is guessed from its size."""
+    return container.format.name in BARE_STREAMS.split(",")
 
 
 def check_duration(seconds: float) -> None:
@@ -110,12 +135,12 @@ def check_duration(seconds: float) -> None:
 
 def start_seconds(container: av.container.InputContainer) -> float:
     """The timestamp that a player shows as 0."""
-    return (container.start_time or 0) / av.time_base
+    return 0.0 if is_bare(container) else (container.start_time or 0) / av.time_base
 
 
 def promised_seconds(container: av.container.InputContainer) -> float:
     """The duration in the header, or 0."""
-    duration = (container.duration or 0) / av.time_base
+    duration = 0.0 if is_bare(container) else (container.duration or 0) / av.time_base
     if "matroska" in container.format.name:  # It counts from timestamp 0, not from the first frame.
         return max(0.0, duration - start_seconds(container))
     if container.format.name == "avi":  # FFmpeg scales a cut file's duration down, but keeps its count of frames.

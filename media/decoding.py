@@ -13,15 +13,18 @@ from ..base.errors import RowError
 from .containers import (
     FrameTimes,
     check_duration,
+    is_bare,
     main_stream,
     may_jump,
     packet_end,
+    promised_seconds,
     shortfall,
     start_seconds,
 )
 
 REORDER = 16
 """H.264 shows a frame at most this many packets away from where it is stored."""
+LARGE_PIXELS = 1920 * 800
 
 Wanted = Callable[[float, float], bool]
 """Whether the frame that is on screen between two times is of use."""
@@ -35,11 +38,20 @@ class Frame(NamedTuple):
 
 
 class Decoder:
-    """It passes over what is damaged. Its attributes tell of what it has read so far."""
+    """It passes over what is damaged. Its attributes tell of what it has read so far.
 
-    def __init__(self, container: InputContainer) -> None:
+    `duration_s` is the video's, if an earlier pass has found it. `rough` is for pictures that will be scaled down.
+    """
+
+    def __init__(self, container: InputContainer, duration_s: float | None = None, rough: bool = False) -> None:
         self.container, self.stream = container, main_stream(container)
         self.stream.thread_type = "AUTO"
+        self._rough = rough and self.stream.width * self.stream.height >= LARGE_PIXELS
+        if self._rough:
+            self.stream.codec_context.options["skip_loop_filter"] = "all"
+        # Where MPEG recordings were joined, a timestamp occurs in several places, and the header's duration is wrong.
+        is_whole = duration_s is not None and abs(duration_s - promised_seconds(container)) < 1
+        self._seeks = not is_bare(container) and (is_whole or not may_jump(container))
         self.pixel_aspect = float(self.stream.sample_aspect_ratio or 1)
         self.end_s = 0.0
         self.damaged_s: list[float] = []
@@ -48,9 +60,9 @@ class Decoder:
 
     def frames(self, from_s: float = 0.0, wanted: Wanted | None = None) -> Iterator[Frame]:
         """They begin with the frame on screen at `from_s`, or an earlier one. Unwanted ones may be left out."""
-        packets, context, frame = self._packets_from(from_s), self.stream.codec_context, None
-        # Other codecs may refer to a frame that is marked as no reference from a higher temporal layer.
-        skips = wanted if context.name == "h264" and not self._times.by_order else None
+        lead_s = 2 * self._times.by_order  # Times that go by order settle a second after a seek.
+        packets, context, frame = self._packets_from(max(0.0, from_s - lead_s)), self.stream.codec_context, None
+        skips = wanted if self._can_skip() else None
         for packet, shown in itertools.chain(self._marked(packets, skips), [(None, True)]):
             context.skip_frame = "DEFAULT" if shown else "NONREF"
             try:
@@ -77,10 +89,16 @@ class Decoder:
         """Ask it after the last frame."""
         return None if self._times.joined else shortfall(self.container, max(self.end_s, self._others_end_s))
 
+    def _can_skip(self) -> bool:
+        """With several temporal layers, a higher one may refer to a frame that is marked as no reference."""
+        context = self.stream.codec_context
+        header = context.extradata or b""
+        one_layer = context.name == "hevc" and len(header) > 22 and header[0] == 1 and header[21] >> 3 & 7 == 1
+        return (context.name == "h264" or one_layer) and not self._times.by_order
+
     def _packets_from(self, from_s: float) -> Iterator[av.Packet]:
         """From the last key frame at or before `from_s`."""
-        # Where MPEG recordings were joined, a timestamp occurs in several places, so nobody can seek.
-        earlier = [from_s - back for back in (0, 2, 10, 60, 600) if from_s > back and not may_jump(self.container)]
+        earlier = [from_s - back for back in (0, 2, 10, 60, 600) if from_s > back and self._seeks]
         for seek_s in [*earlier, None]:
             if seek_s is not None or earlier:
                 self.container.seek(int((self._origin + (seek_s or 0)) / self.stream.time_base), stream=self.stream)
@@ -98,13 +116,27 @@ class Decoder:
                 return
 
     def _packets(self) -> Iterator[av.Packet]:
-        for packet in self.container.demux():
+        for packet in self._demuxed():
             if packet.size and packet.stream is not self.stream:
                 self._others_end_s = max(self._others_end_s, packet_end(packet) - self._origin)
             elif packet.size:
                 self._times.note(packet)
                 self.end_s = max(self.end_s, packet_end(packet) - self._origin)
                 yield packet
+
+    def _demuxed(self) -> Iterator[av.Packet]:
+        """Up to where the file can be read."""
+        place = 0
+        try:
+            for packet in self.container.demux():
+                place = packet.pos or place
+                yield packet
+        except IndexError:  # PyAV's, after the last packet, if a stream began later than the header.
+            return
+        except av.FFmpegError as error:
+            # Several formats report the end of a file that was cut short as an input error, as a failing disk does.
+            if isinstance(error, OSError | MemoryError) and place < self.container.size - 2**20:
+                raise
 
     def _marked(self, packets: Iterable[av.Packet], wanted: Wanted | None) -> Iterator[tuple[av.Packet, bool]]:
         """Each packet, and whether its frame may be wanted."""

@@ -1,25 +1,109 @@
 """Finds the videos in a folder."""
 
 import os
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Callable, Container, Iterator
 from pathlib import Path
 
-VIDEO_SUFFIXES = {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".ts", ".mts", ".m2ts", ".mpg", ".mpeg", ".wmv"}
-VIDEO_SUFFIXES |= {".flv", ".ogv", ".3gp", ".3g2", ".vob", ".mxf", ".asf", ".f4v", ".m2t", ".qt", ".divx"}
+VIDEO_SUFFIXES = {
+    f".{name}"
+    for names in (
+        "mp4 m4v mov qt 3gp 3g2 3gpp f4v mqv mj2 ismv mkv mk3d webm avi divx xvid amv wmv asf dvr-ms wtv flv ogv ogm",
+        "ts mts m2ts m2t tp trp tod mod mpg mpeg mpe m1v m2v m2p mpv vob vro evo mxf gxf lxf dv dif rm rmvb nut nsv",
+        "insv 360 osv dav cine nuv ivf y4m h264 264 h265 265 hevc vc1 obu mjpeg mjpg bik smk flc fli",
+        "braw r3d crm nev arf wrf",  # FFmpeg reads few of these, and the rest must be named.
+    )
+    for name in names.split()
+}
 FRAME_SUFFIXES = {".jpg", ".jpeg"}
+NOT_FOOTAGE = re.compile(
+    r"\..*|\$recycle\.bin|recycler|[#@]recycle|network trash folder|system volume information|lost\+found|__macosx"
+    r"|[#~]snapshot|@recently-snapshot|@sharesnap|@gmt-[\d.-]+|@eadir|@__thumb|@transcode|plex versions"
+    r"|adobe premiere pro (video previews|preview files)|render files|transcoded media"
+    r"|cacheclip|(proxy|optimized)media",
+    re.IGNORECASE,
+)
+"""Folders that are hidden, or hold a system's bin, snapshots or previews, or an editing program's."""
+PROXY_FOLDERS = {"proxy", "proxies", "sub"}
+PROXY_NAME = re.compile(r"(.+)[ _.-]proxy|(.*c\d{3,4}\w*)s0\d|lrv_(\d{8}_\d{6})_\d+_\d+")
+ORIGINAL_NAME = re.compile(r"vid_(\d{8}_\d{6})_\d+_\d+")
+"""The groups are what a proxy's name shares with its original's: an editing program's, Sony's, and Insta360's."""
 
 
-def walk(root: Path, suffixes: Iterable[str], frame_folders: bool = False) -> Iterator[Path]:
-    """Files below `root` with one of `suffixes`, in any case. Links are followed, and hidden files passed over."""
-    visited = set()
-    for folder, folders, files in os.walk(root, followlinks=True):
-        if (real := os.path.realpath(folder)) in visited:
-            folders.clear()
-            continue
-        visited.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        kinds = {name: os.path.splitext(name)[1].lower() for name in sorted(files) if not name.startswith(".")}
-        found = [Path(folder, name) for name, suffix in kinds.items() if suffix in suffixes]
-        yield from (path for path in found if path.is_file())
-        if frame_folders and not found and not folders and FRAME_SUFFIXES & set(kinds.values()):
+def entries(
+    root: Path, suffixes: Container[str], on_error: Callable[[OSError], None] | None = None
+) -> Iterator[os.DirEntry[str]]:
+    """Files below `root` with one of `suffixes`, in any case, a folder at a time. Links are followed."""
+    for _, files, _ in _folders(root, suffixes, on_error):
+        yield from files
+
+
+def walk(root: Path, suffixes: Container[str], frame_folders: bool = False) -> Iterator[Path]:
+    """The paths of `entries`, and with `frame_folders` the folders that hold only pictures."""
+    for folder, files, has_folders in _folders(root, suffixes, None):
+        yield from (Path(file.path) for file in files)
+        if frame_folders and not files and not has_folders and any(entries(Path(folder), FRAME_SUFFIXES)):
             yield Path(folder)
+
+
+def _folders(
+    root: Path, suffixes: Container[str], on_error: Callable[[OSError], None] | None
+) -> Iterator[tuple[str, list[os.DirEntry[str]], bool]]:
+    waiting, visited = [str(root)], set()
+    while waiting:
+        folder = waiting.pop()
+        try:
+            if (real := os.path.realpath(folder)) in visited:
+                continue
+            visited.add(real)
+            listed = _listed(folder)
+        except OSError as error:
+            if on_error:
+                on_error(error)
+            continue
+        files = [e for e in listed if _suffix(e.name) in suffixes and _is(e.is_file)]
+        folders = [e.path for e in listed if _is(e.is_dir) and not NOT_FOOTAGE.fullmatch(e.name)]
+        waiting += reversed(folders)
+        yield folder, _without_proxies(folder, files), bool(folders)
+
+
+def _listed(folder: str) -> list[os.DirEntry[str]]:
+    with os.scandir(folder) as listing:
+        return sorted((entry for entry in listing if entry.name[0] != "."), key=lambda entry: entry.name)
+
+
+def _is(question: Callable[[], bool]) -> bool:
+    try:
+        return question()
+    except OSError:  # A link to itself, or into a closed folder.
+        return False
+
+
+def _suffix(name: str) -> str:
+    return name[name.rfind(".") :].lower()
+
+
+def _stem(name: str) -> str:
+    return name[: name.rfind(".")].lower()
+
+
+def _without_proxies(folder: str, files: list[os.DirEntry[str]]) -> list[os.DirEntry[str]]:
+    """A proxy is left out only where its original is at hand: beside it, a folder up, or in a camera's clip folder."""
+    parent, name = os.path.split(folder)
+    if name.lower() in PROXY_FOLDERS:
+        places = [parent, *(os.path.join(parent, clips) for clips in ("CLIP", "Clip", "VIDEO"))]
+        nearby = [
+            entry for place in places if os.access(place, os.R_OK) and os.path.isdir(place) for entry in _listed(place)
+        ]
+    elif re.search("proxy|lrv_", "/".join(file.name for file in files).lower()):
+        nearby = files
+    else:
+        return files
+    stems = {_stem(entry.name) for entry in nearby if _suffix(entry.name) in VIDEO_SUFFIXES}
+    originals = stems | {match[1] for stem in stems if (match := ORIGINAL_NAME.fullmatch(stem))}
+
+    def is_proxy(stem: str) -> bool:
+        match = PROXY_NAME.fullmatch(stem)
+        return match[match.lastindex or 0] in originals if match else nearby is not files and stem in originals
+
+    return [file for file in files if _suffix(file.name) not in VIDEO_SUFFIXES or not is_proxy(_stem(file.name))]

@@ -42,12 +42,12 @@ def sample_video(
 ) -> Iterator[Sample]:
     """Those taken at `from_s` or later. They are the same wherever decoding starts."""
     with open_video(source) as container:
-        decoder, painter = Decoder(container), Painter(LARGE_SIDE if by_shots else None)
+        decoder, painter = Decoder(container, rough=by_shots), Painter(LARGE_SIDE if by_shots else None)
         if by_shots:
-            frames = with_cuts(decoder.frames(max(0.0, from_s - clip_seconds - CONTEXT_S - 2)))
+            frames = with_cuts(decoder.frames(max(0.0, from_s - clip_seconds - CONTEXT_S)))
         else:
             frames = decoder.frames(
-                max(0.0, from_s - 2), lambda start, end: _middles(end, clip_seconds) > _middles(start, clip_seconds)
+                from_s, lambda start, end: _middles(end, clip_seconds) > _middles(start, clip_seconds)
             )
         painted = picture = None
         for choice, following in itertools.pairwise(itertools.chain(_chosen(frames, decoder, clip_seconds), [None])):

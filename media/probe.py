@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from .containers import main_stream, open_video, promised_seconds
 from .decoding import Decoder
+from .pictures import shown_size
 
 DATE_TAGS = ("com.apple.quicktime.creationdate", "creation_time", "date_recorded", "modification_date", "date")
 """Best first. Apple's keeps the time zone and outlasts an edit."""
@@ -34,8 +35,7 @@ def describe(path: Path) -> Description:
         first = next(frames).pixels
         if not (duration_s := promised_seconds(container)):  # A browser's recording states none.
             duration_s = decoder.skim()
-        size = round(first.width * decoder.pixel_aspect), first.height
-        width, height = size[::-1] if round(first.rotation / 90) % 2 else size
+        width, height = shown_size(first, decoder.pixel_aspect)
         holders = [*container.streams, stream, container]
         tags = {name.lower(): value for holder in holders for name, value in holder.metadata.items()}
         rate = Fraction(stream.guessed_rate or stream.average_rate or 25)

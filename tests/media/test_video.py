@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from mamba_vmr.base import limits
 from mamba_vmr.base.clock import Clock, clip_count
 from mamba_vmr.base.errors import RowError
-from mamba_vmr.media.clips import cut, thumbnail
+from mamba_vmr.media.clips import thumbnail, write_clip
 from mamba_vmr.media.decord_frames import sample_with_decord
 from mamba_vmr.media.frames import sample_frames, sample_video
 from mamba_vmr.media.pictures import read_picture
@@ -36,6 +36,15 @@ FILES = {
     "av1.mp4": ["-c:v", "libaom-av1", "-cpu-used", "8"],
     "dvd.vob": ["-c:v", "mpeg2video", "-q:v", "3", "-bf", "2"],
     "camera.mxf": ["-c:v", "mpeg2video", "-q:v", "3", "-vf", "fps=50"],
+    "camcorder.MOD": ["-c:v", "mpeg2video", "-q:v", "3", "-f", "vob"],
+    "camcorder.TOD": ["-c:v", "mpeg2video", "-q:v", "3", "-f", "mpegts", "-mpegts_m2ts_mode", "1"],
+    "round.insv": [*H264, "-f", "mp4"],
+    "tape.dv": ["-vf", "fps=25,pad=170:96:5,scale=720:576,setdar=16/9"],
+    "old.rmvb": ["-c:v", "rv20", "-q:v", "3", "-f", "rm"],
+    "windows.wmv": ["-c:v", "wmv2", "-q:v", "3"],
+    "flash.flv": ["-c:v", "flv", "-q:v", "3"],
+    "recorder.h264": H264,
+    "recorder.hevc": ["-c:v", "libx265"],
     "late.ts": [*H264, "-output_ts_offset", "10"],
     "late.mp4": [*H264, "-output_ts_offset", "10"],
     "late.mkv": [*H264, "-output_ts_offset", "10"],
@@ -55,7 +64,7 @@ def test_samples_previews_and_cuts_are_at_a_players_times(tmp_path, name):
     assert shown(sample_video(video, 1.0, SQUARE)) == (MIDDLES, 8.0)
     (tmp_path / "still.jpg").write_bytes(thumbnail(video, 5.25))
     assert number(read_picture(tmp_path / "still.jpg", SQUARE)) == 52
-    (tmp_path / "cut.mp4").write_bytes(cut(video, 3.0, 6.0))
+    write_clip(video, 3.0, 6.0, tmp_path / "cut.mp4")
     assert shown(sample_video(tmp_path / "cut.mp4", 1.0, SQUARE))[0] == [35, 45, 55]
 
 
@@ -66,7 +75,7 @@ def test_joined_recordings_play_one_after_the_other(tmp_path, offset_s):
     assert shown(sample_video(video, 1.0, SQUARE)) == (3 * list(range(5, 200, 10)), 60.0)
     (tmp_path / "still.jpg").write_bytes(thumbnail(video, 45.25))
     assert number(read_picture(tmp_path / "still.jpg", SQUARE)) == 52
-    (tmp_path / "cut.mp4").write_bytes(cut(video, 38.0, 42.0))
+    write_clip(video, 38.0, 42.0, tmp_path / "cut.mp4", duration_s=60)
     assert shown(sample_video(tmp_path / "cut.mp4", 1.0, SQUARE))[0] == [185, 195, 5, 15]
 
 
