@@ -1,6 +1,7 @@
 """Decodes a video's frames from any time on, each with the time at which a player shows it."""
 
 import collections
+import contextlib
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -101,7 +102,8 @@ class Decoder:
         earlier = [from_s - back for back in (0, 2, 10, 60, 600) if from_s > back and self._seeks]
         for seek_s in [*earlier, None]:
             if seek_s is not None or earlier:
-                self.container.seek(int((self._origin + (seek_s or 0)) / self.stream.time_base), stream=self.stream)
+                with contextlib.suppress(av.FFmpegError):  # As in a file without an index. Where it is shows below.
+                    self.container.seek(int((self._origin + (seek_s or 0)) / self.stream.time_base), stream=self.stream)
             self._times, packets, group = FrameTimes(self.container), self._packets(), []
             for packet in packets:
                 late = packet_end(packet) - float((packet.duration or 0) * packet.time_base) - self._origin > from_s

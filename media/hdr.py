@@ -24,7 +24,7 @@ def tone_map(transfer: int) -> ImageFilter.Color3DLUT:
         nits = 10000 * ((power - 0.8359375).clip(0) / (18.8515625 - 18.6875 * power)) ** (1 / 0.1593017578125)
     else:
         scene = np.where(signal <= 0.5, signal**2 / 3, (np.exp((signal - 0.55991073) / 0.17883277) + 0.28466892) / 12)
-        nits = 1000 * scene * (scene @ [0.2627, 0.678, 0.0593])[..., None] ** 0.2
+        nits = 1000 * scene**1.2  # For each colour alone, as ordinary cameras and screens have it.
     light = (nits @ TO_BT709.T).clip(0) / WHITE_NITS
     brightest = light.max(-1, keepdims=True).clip(KNEE)  # Scaling all three alike keeps the hue.
     excess = (brightest - KNEE) / (1 - KNEE)

@@ -29,7 +29,17 @@ def as_played(video, *options):
 
 
 def sound_of(video):
-    ffmpeg("-i", video, "-ac", 1, "-ar", 8000, "-f", "f32le", raw := video.with_name("sound.raw"))
+    ffmpeg(
+        "-i",
+        video,
+        "-ac",
+        1,
+        "-af",
+        "aresample=8000:async=1:min_hard_comp=0.015:first_pts=0",
+        "-f",
+        "f32le",
+        raw := video.with_name("sound.raw"),
+    )
     return np.fromfile(raw, np.float32)
 
 
@@ -58,14 +68,16 @@ def test_hdr_looks_like_the_film_that_it_was_made_from(data, tmp_path, transfer)
 
 def test_an_export_keeps_the_colours_and_says_which_they_are(tmp_path):
     ffmpeg("-f", "lavfi", "-i", "color=0x20c040:s=1280x720:d=0.2", video := tmp_path / "green.mp4")
-    assert as_played(clip := exported(video, 0, 0.2)).mean((0, 1)) == pytest.approx([0x20, 0xC0, 0x40], abs=5)
+    clip = exported(video, 0, 0.2)
+    assert as_played(clip).mean((0, 1)) == pytest.approx([0x20, 0xC0, 0x40], abs=5)
     with av.open(clip) as container:
         assert next(container.decode(video=0)).colorspace == 1
 
 
 @pytest.mark.parametrize(("name", "order"), [("camcorder.MOD", "tff"), ("tape.mp4", "bff")])
 def test_interlaced_video_is_exported_without_combing(tmp_path, name, order):
-    moving = f"color=black:s=320x240:r=50:d=1[a];color=white:s=40x240:r=50[b];[a][b]overlay=x=t*280:shortest=1,interlace={order}"
+    moving = "color=black:s=320x240:r=50:d=1[a];color=white:s=40x240:r=50[b];"
+    moving += f"[a][b]overlay=x=t*280:shortest=1,interlace={order}"
     codec = ["-f", "vob", "-c:v", "mpeg2video", "-q:v", 2] * name.endswith("MOD")
     ffmpeg("-f", "lavfi", "-i", moving, "-flags", "+ildct+ilme", "-top", int(order == "tff"), *codec, tmp_path / name)
 
@@ -87,7 +99,7 @@ def test_hevc_with_ac3_in_matroska_is_cut_with_its_sound_in_step(data, tmp_path)
     assert np.abs(as_played(clip, "-ss", 4) - as_played(video, "-ss", 49)).mean() < 5
     ours, truth = sound_of(clip)[:80000], sound_of(video)[45 * 8000 : 55 * 8000]
     lag = np.fft.irfft(np.fft.rfft(ours) * np.fft.rfft(truth).conj()).argmax()
-    assert min(lag, 80000 - lag) < 160 and np.corrcoef(np.roll(ours, -lag), truth)[0, 1] > 0.9
+    assert min(lag, 80000 - lag) < 40 and np.corrcoef(np.roll(ours, -lag), truth)[0, 1] > 0.9
 
 
 @pytest.mark.parametrize("fault", ["second track", "opposite phase", "unknown codec", "layout changes", "gap"])

@@ -39,7 +39,7 @@ FILES = {
     "camcorder.MOD": ["-c:v", "mpeg2video", "-q:v", "3", "-f", "vob"],
     "camcorder.TOD": ["-c:v", "mpeg2video", "-q:v", "3", "-f", "mpegts", "-mpegts_m2ts_mode", "1"],
     "round.insv": [*H264, "-f", "mp4"],
-    "tape.dv": ["-vf", "fps=25,pad=170:96:5,scale=720:576,setdar=16/9"],
+    "tape.dv": ["-vf", "fps=25:round=down,pad=170:96:5,scale=720:576,setdar=16/9"],
     "old.rmvb": ["-c:v", "rv20", "-q:v", "3", "-f", "rm"],
     "windows.wmv": ["-c:v", "wmv2", "-q:v", "3"],
     "flash.flv": ["-c:v", "flv", "-q:v", "3"],
