@@ -14,7 +14,7 @@ from typing import IO
 
 import av
 import av.filter
-from av.video.reformatter import VideoReformatter
+from av.video.reformatter import Colorspace, VideoReformatter
 
 from ..base.errors import RowError
 from .containers import main_stream, open_video, start_seconds
@@ -58,7 +58,7 @@ def write_clip(
         context.time_base, context.colorspace, context.color_primaries, context.color_trc = MILLISECOND, *[BT709] * 3
         audio = out.add_stream("aac", AUDIO_RATE, layout="stereo") if sound.tracks else None
         sounds = sound.frames(start_s, end_s, AUDIO_RATE) if audio else ()
-        for frame in heapq.merge([first], pictures, sounds, key=lambda frame: frame.time):
+        for frame in heapq.merge([first], pictures, sounds, key=lambda frame: frame.time or 0):
             out.mux(video.encode(frame) if isinstance(frame, av.VideoFrame) else audio.encode(frame) if audio else [])
         out.mux([*video.encode(None), *(audio.encode(None) if audio else [])])
 
@@ -75,7 +75,9 @@ def clip_frames(decoder: Decoder, start_s: float, end_s: float, side: int) -> It
         if (pts := round(1000 * (frame.time_s - start_s))) > last:
             size = size or _size(frame.pixels, decoder.pixel_aspect, side)
             painted = av.VideoFrame.from_bytes(painter.paint(frame.pixels, *size).tobytes(), *size, "rgba")
-            shown = converter.reformat(painted, format="yuv420p", dst_colorspace="ITU709", dst_color_range="MPEG")
+            shown = converter.reformat(
+                painted, format="yuv420p", dst_colorspace=Colorspace.ITU709, dst_color_range="MPEG"
+            )
             shown.pts, shown.time_base, last = pts, MILLISECOND, pts
             yield shown
 

@@ -156,6 +156,13 @@ def shortfall(container: av.container.InputContainer, reached_s: float) -> str |
     return None
 
 
+def packet_start(packet: av.Packet) -> float:
+    return float(_stamp(packet) * (packet.time_base or 0))
+
+
 def packet_end(packet: av.Packet) -> float:
-    stamp = packet.pts if packet.pts is not None else packet.dts
-    return 0.0 if stamp is None or not packet.time_base else float((stamp + (packet.duration or 0)) * packet.time_base)
+    return float((_stamp(packet) + (packet.duration or 0)) * (packet.time_base or 0))
+
+
+def _stamp(packet: av.Packet) -> int:
+    return (packet.dts if packet.pts is None else packet.pts) or 0

@@ -18,6 +18,7 @@ from .containers import (
     main_stream,
     may_jump,
     packet_end,
+    packet_start,
     promised_seconds,
     shortfall,
     start_seconds,
@@ -103,10 +104,12 @@ class Decoder:
         for seek_s in [*earlier, None]:
             if seek_s is not None or earlier:
                 with contextlib.suppress(av.FFmpegError):  # As in a file without an index. Where it is shows below.
-                    self.container.seek(int((self._origin + (seek_s or 0)) / self.stream.time_base), stream=self.stream)
+                    self.container.seek(
+                        int((self._origin + (seek_s or 0)) / (self.stream.time_base or 1)), stream=self.stream
+                    )
             self._times, packets, group = FrameTimes(self.container), self._packets(), []
             for packet in packets:
-                late = packet_end(packet) - float((packet.duration or 0) * packet.time_base) - self._origin > from_s
+                late = packet_start(packet) - self._origin > from_s
                 if packet.is_keyframe and not late and from_s:
                     group.clear()
                 group.append(packet)
@@ -128,10 +131,17 @@ class Decoder:
 
     def _demuxed(self) -> Iterator[av.Packet]:
         """Up to where the file can be read."""
-        place = 0
+        place, reached_s = 0, 0.0
+        longest_gap_s = 10 if may_jump(self.container) else 0 if "mov" in self.container.format.name else 3600
         try:
             for packet in self.container.demux():
-                place = packet.pos or place
+                if packet.size and packet.stream.type in ("video", "audio"):
+                    # Formats that are read without an index pass over what they cannot parse, and say nothing.
+                    time_s = packet_start(packet) - self._origin
+                    if reached_s > 0 and 1 < time_s - reached_s < longest_gap_s and (packet.pos or 0) > place + 4096:
+                        self.damaged_s += [reached_s + second + 1 for second in range(int(time_s - reached_s))]
+                    reached_s = max(reached_s, packet_end(packet) - self._origin)
+                place = max(place, (packet.pos or 0) + packet.size)
                 yield packet
         except IndexError:  # PyAV's, after the last packet, if a stream began later than the header.
             return

@@ -58,7 +58,8 @@ def survey(stage: Stage, demand: Demand, ledger: Ledger, retry_failed: bool = Fa
     tally = Tally(stage.name, blocked=len(demand.unready_rows[BLOCKED]), waiting=len(demand.unready_rows[PENDING]))
     unknown = demand.rows.keys() - ledger.done
     missing = stage.missing(unknown, stage.table.keys()) if unknown else set()
-    known = {} if retry_failed else open_table(stage.workspace, FAILURES).read(missing, "failure")
+    filed = {} if retry_failed else {stage.failure_key(key): key for key in missing}
+    known = {filed[key]: cell for key, cell in open_table(stage.workspace, FAILURES).read(filed, "failure").items()}
     ledger.done |= unknown - missing
     tally.cached = len(demand.rows) - len(missing)
     for key, row in demand.rows.items() if missing else ():

@@ -132,6 +132,7 @@ class EncoderSettings(Section):
 
 class VideoSettings(Section):
     sampling: Literal["clips", "shots"] = "clips"
+    partial: bool = False
     decoder: Literal["pyav", "decord"] = "pyav"
     deadline_s: PositiveFloat = 120
 

@@ -90,8 +90,9 @@ class Shard:
                 rows.append(common | result._asdict() | {FILE_BYTES: size})
         if rows:
             stage.table.commit(rows, stage.schema(), replacing)
-        if permanent := [{"key": f.row_key, "failure": dataclasses.asdict(f)} for f in failures if f.permanent]:
-            open_table(stage.workspace, FAILURES).commit(permanent, FAILURE_SCHEMA)
+        if permanent := [failure for failure in failures if failure.permanent]:
+            filed = [{"key": stage.failure_key(f.row_key), "failure": dataclasses.asdict(f)} for f in permanent]
+            open_table(stage.workspace, FAILURES).commit(filed, FAILURE_SCHEMA)
         outcome.computed += len(rows)
         outcome.failures += failures
         outcome.times += times

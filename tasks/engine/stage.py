@@ -84,6 +84,10 @@ class Stage(ABC, Generic[I, O]):
         """Those of the stored `keys` whose rows are known to be bad. Rows that are computed again replace them."""
         return ()
 
+    def failure_key(self, key: str) -> str:
+        """Where a row's permanent failure is stored. Settings that decide only whether it fails go into this."""
+        return key
+
     def missing(self, keys: Iterable[str], stored: Container[str]) -> set[str]:
         """Those of `keys` that have to be computed."""
         keys = set(keys)

@@ -8,8 +8,9 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from ...base.errors import UserError
+from ...base.errors import RowError, UserError
 from ...storage.arrow import Matrix
+from ...storage.keys import digest
 from ...storage.workspace import Workspace
 from ..datasets.notes import late_moments
 from ..engine.dataset import Dataset
@@ -55,6 +56,15 @@ class EmbedVideos(Stage[Source, VideoVectors]):
             return settings.dataset.clip_seconds
         by_clips = [settings.dataset.clip_seconds, self.clip_identity(), settings.video.decoder]
         return [*by_clips, "shots"] if settings.video.sampling == "shots" else by_clips
+
+    def failure_key(self, key: str) -> str:
+        return digest(key, "partial") if self.settings.video.partial else key
+
+    def unsound(self, keys: set[str]) -> Iterable[str]:
+        """Rows that were stored with `video.partial` on."""
+        if self.settings.video.partial or self.settings.dataset.features:
+            return ()
+        return [key for key, damage in self.cells(keys, "damage").items() if damage]
 
     def typical_seconds(self) -> float:
         return 0.002 if self.settings.dataset.features else 3.0
@@ -104,7 +114,7 @@ class EmbedVideos(Stage[Source, VideoVectors]):
         vectors = np.concatenate([piece["vectors"] for piece in pieces])
         damage = pieces[-1]["shortfall"]
         if not damage and len({int(time_s) for time_s in damaged_s}) > 2:
-            damage = f"{len(damaged_s)} frames are damaged, the first at {damaged_s[0]:.1f} s"
+            damage = f"frames are damaged between {min(damaged_s):.1f} s and {max(damaged_s):.1f} s"
         clip_seconds, duration_s = self.settings.dataset.clip_seconds, pieces[-1]["until_s"]
         row = VideoVectors(vectors, len(vectors), clip_seconds, duration_s, blank=blank, damage=damage)
         return row._replace(starts_s=starts_s, cuts_s=cuts_s) if self.settings.video.sampling == "shots" else row
@@ -122,4 +132,7 @@ class EmbedVideos(Stage[Source, VideoVectors]):
             with open_video(source) as container:
                 promised_s = promised_seconds(container)
         produce = functools.partial(embed_video, source, encoder, self.settings)
-        return self.assemble(in_pieces(self, source, produce, promised_s))
+        pieces = in_pieces(self, source, produce, promised_s)
+        if (row := self.assemble(pieces)).damage and not self.settings.video.partial:
+            raise RowError("truncated" if pieces[-1]["shortfall"] else "undecodable", row.damage)
+        return row

@@ -3,6 +3,7 @@
 import subprocess
 
 import numpy as np
+from PIL import Image
 
 from .servers import program
 
@@ -39,4 +40,20 @@ def encode(path, *options, frames=80):
     raw = b"".join(frame(index).tobytes() for index in range(frames))
     source = ["-f", "rawvideo", "-pix_fmt", "rgb24", "-s", "160x96", "-r", RATE, "-i", "-"]
     ffmpeg(*source, "-pix_fmt", "yuv420p", *options, f"file:{path}", input=raw)
+    return path
+
+
+def scene(seed, frames=1, speed=1):
+    """A camera that pans over coloured blobs by `speed` pixels a frame."""
+    chance = np.random.default_rng(seed)
+    blobs = chance.uniform(40, 200, 3) + chance.normal(0, 40, (6, 60, 1)) + chance.normal(0, 12, (6, 60, 3))
+    world = np.asarray(Image.fromarray(blobs.clip(0, 255).astype(np.uint8)).resize((960, 96), Image.Resampling.BICUBIC))
+    return [np.roll(world, -speed * index, 1)[:, :160] for index in range(frames)]
+
+
+def write(path, frames, *options):
+    """At 25 frames a second."""
+    source = ["-f", "rawvideo", "-pix_fmt", "rgb24", "-s", "160x96", "-r", 25, "-i", "-"]
+    codec = ["-c:v", "libx264", "-preset", "veryfast", "-pix_fmt", "yuv420p"]
+    ffmpeg(*source, *codec, *options, f"file:{path}", input=np.stack(frames).astype(np.uint8).tobytes())
     return path
