@@ -10,7 +10,7 @@ import orjson
 from .errors import UserError
 
 ENCODINGS = ["utf-8", "utf-8-sig", *(f"utf-{bits}{order}" for bits in (16, 32) for order in ("", "-le", "-be"))]
-ENCODINGS += [*(f"cp{page}" for page in (*range(1250, 1259), 874, 932, 949)), "gb18030", "big5"]
+ENCODINGS += [*(f"cp{page}" for page in (*range(1250, 1259), 874, 932, 949)), "gb18030", "big5", "iso8859-2"]
 
 
 def read_text(path: Path, max_bytes: int) -> str:

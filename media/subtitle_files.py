@@ -73,7 +73,9 @@ def _preference(file: Path) -> int:
     return SUBTITLE_SUFFIXES.index(file.suffix.lower())
 
 
-def subtitles_beside(videos: Iterable[Path], language: str) -> dict[Path, tuple[Path, int]]:
+def subtitles_beside(
+    videos: Iterable[Path], language: str, without: Container[Path] = ()
+) -> dict[Path, tuple[Path, int]]:
     """Each video's subtitle file in its own folder or its `Subs`. For a link, that is the link's folder."""
     by_folder = defaultdict(list)
     for video in videos:
@@ -83,7 +85,8 @@ def subtitles_beside(videos: Iterable[Path], language: str) -> dict[Path, tuple[
         files = list(folder.glob("[!.]*"))
         stems = {file.stem for file in files if file.suffix.lower() in VIDEO_SUFFIXES}
         files += [file for inner in files if inner.name.lower() in SUBTITLE_FOLDERS for file in inner.glob("[!.]*")]
-        choices = SubtitleFiles(file for file in files if file.suffix.lower() in SUBTITLE_SUFFIXES and file.is_file())
+        files = [file for file in files if file.suffix.lower() in SUBTITLE_SUFFIXES and file not in without]
+        choices = SubtitleFiles(file for file in files if file.is_file())
         for video in members:
             if chosen := choices.choose(video.stem, language, stems) or choices.choose(video.name, language, stems):
                 found[video] = chosen

@@ -3,9 +3,9 @@
 import html
 import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from ..base import limits
 from ..base.errors import UserError
@@ -15,6 +15,8 @@ STAMP = r"(?:(\d+):)?(\d{1,2}):(\d{1,2})(?:[.,](\d{1,3}))?"
 TIMING = re.compile(rf"\s*{STAMP}\s*-+>\s*{STAMP}(?:\s.*)?")
 MARKUP = re.compile(r"</?(?:[biusv]|c|font|span|ruby|rt|lang|em|strong)(?:[.\s][^<>]*)?>|<[\d:.]+>|\{\\[^{}]*\}", re.I)
 VOICE = re.compile(r"<v(?:\.[^\s>]*)?\s+([^<>]+)>")
+NUMBER = re.compile(r"\d+(?:\.\d+)?")
+POSITION = re.compile(r"\d\.\d{4,}\D{1,20}\d{1,3}\.\d{4,}")
 
 
 class Line(NamedTuple):
@@ -44,10 +46,13 @@ def read_tvqa(path: Path) -> dict[str, list[tuple[str, float, float]]]:
 
 
 def tidy(cues: Iterable[tuple[str, float, float]], origin: str) -> list[Line]:
-    """Sort the cues, remove markup, and say once what a rolling caption shows several times."""
+    """Sort the cues, remove markup, and say once what a rolling caption shows several times. Telemetry has no lines."""
+    cues = sorted(cues, key=lambda cue: cue[1])
+    if is_telemetry([text for text, _, _ in cues]):
+        return []
     lines: list[Line] = []
     shown: list[str] = []
-    for text, start_s, end_s in sorted(cues, key=lambda cue: cue[1]):
+    for text, start_s, end_s in cues:
         if len(text) > limits.SUBTITLE_LINE_CHARACTERS:
             raise UserError(f"{origin}: the cue at {start_s:g} s is over {limits.SUBTITLE_LINE_CHARACTERS} characters")
         if "<" in text or "{" in text:
@@ -63,6 +68,30 @@ def tidy(cues: Iterable[tuple[str, float, float]], origin: str) -> list[Line]:
             lines[-1] = lines[-1]._replace(end_s=max(end_s, lines[-1].end_s))
         shown = rows
     return lines
+
+
+def is_telemetry(texts: Sequence[str]) -> bool:
+    """Drones, dashcams and camcorders save their position, exposure or clock as subtitles: cues that are mostly numbers."""
+    sample = [MARKUP.sub("", text[:1000]) for text in texts[:: len(texts) // 20 + 1]]
+    readings = [
+        POSITION.search(text)
+        or (len(texts) > 2 and len(NUMBER.findall(text)) >= max(4, len(re.findall(r"[^\W\d]+", text)) / 2))
+        for text in sample
+    ]
+    return sum(map(bool, readings)) > len(sample) / 2
+
+
+def write_subtitles(lines: Iterable[tuple[str, float, float]], format: Literal["srt", "vtt"]) -> str:
+    """pysubs2 would take braces and backslashes in the text for commands."""
+    from pysubs2.formats import get_format_class
+
+    stamp: Any = get_format_class(format)
+    blocks = ["WEBVTT\n"] if format == "vtt" else []
+    for number, (text, *times) in enumerate(lines, 1):
+        text = html.escape(text, quote=False) if format == "vtt" else text.replace("-->", "->")
+        timing = " --> ".join(stamp.ms_to_timestamp(round(1000 * time_s)) for time_s in times)
+        blocks.append(f"{number}\n{timing}\n{' '.join(text.split())}\n")
+    return "\n".join(blocks)
 
 
 def ass_text(text: str) -> str:

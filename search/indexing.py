@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..media.subtitle_files import NO_SUBTITLES, subtitles_beside
 from ..storage import leases
 from ..storage.keys import digest
 from ..storage.workspace import Workspace
@@ -17,8 +16,9 @@ from ..tasks.engine.settings import Settings
 from ..tasks.engine.stage import Stage, printable
 from ..tasks.retrieval.keys import VideoKeys
 from ..tasks.text.embed_text import EmbedText
+from ..tasks.tracks.choose import choose_subtitles
 from ..tasks.tracks.read_subtitles import ReadSubtitles
-from ..tasks.tracks.spoken import ReadTrack, Transcribe
+from ..tasks.tracks.transcribe import Transcribe
 from ..tasks.video.embed_videos import EmbedVideos
 from .results import Skipped
 
@@ -50,24 +50,15 @@ def index(
             _hash_with_progress(videos, workspace, observer)
             features = stored(embed, {v: v for v in videos}, embed.ask_for_file, "skipped")
 
-            # A file in the wanted language comes first, then a track that is a better choice, then Whisper.
-            read, tracks = ReadSubtitles(settings, workspace), ReadTrack(settings, workspace)
-            beside = subtitles_beside(features, settings.dataset.subtitle_language)
-            files = stored(
-                read, {v: file for v, (file, _) in beside.items()}, read.ask_for_subtitles, "ignored the subtitles"
+            read, durations = ReadSubtitles(settings, workspace), embed.cells(features.values(), "duration_s")
+            choices = choose_subtitles(
+                {v: durations[key] for v, key in features.items()}, settings, workspace, observer
             )
-            lines = _with_lines(read, files)
-            ranks = {
-                v: (v, beside[v][1] if v in lines else NO_SUBTITLES) for v in features if v not in lines or beside[v][1]
-            }
-            found = stored(
-                tracks,
-                ranks,
-                lambda demand, own: tracks.ask_for_file(demand, own[0], own[1], own),
-                "ignored the text tracks of",
-            )
-            lines |= _with_lines(read, found)
-            used = [features, files, found]
+            for path, cause in (ignored for choice in choices.values() for ignored in choice.ignored):
+                skipped.append(Skipped(path, cause))
+                observer.note(f"ignored the subtitles {printable(path)}: {cause}")
+            lines = {v: choice.key for v, choice in choices.items() if choice.key}
+            used = [features]
             if transcribe:
                 whisper = Transcribe(settings, workspace)
                 used.append(
@@ -82,7 +73,7 @@ def index(
             text = EmbedText(settings, workspace)
             used.append(texts := stored(text, lines, text.ask_for_lines, "ignored the subtitles of"))
             _keep_from_gc(
-                workspace, {str(video): [keys[video] for keys in used if video in keys] for video in features}
+                workspace, {str(v): choices[v].used + [keys[v] for keys in used if v in keys] for v in features}
             )
         finally:
             workspace.hashes.save()

@@ -9,7 +9,7 @@ from ...media.features import FeatureSource, find_features
 from ...media.files import VIDEO_SUFFIXES, walk
 from ...media.subtitle_files import SUBTITLE_SUFFIXES, SubtitleFiles, language_code, subtitles_beside
 from ...media.subtitles import read_tvqa
-from ..engine.dataset import Dataset, Item, Query, Scope, Video
+from ..engine.dataset import Dataset, Extracted, Item, Query, Scope, Video
 from ..engine.settings import DatasetSettings, Settings
 from .annotations import read_annotations
 from .clip_length import check_clip_length
@@ -128,7 +128,7 @@ def _with_subtitles(videos: list[Video], dataset: DatasetSettings) -> dict[Video
     root, language = dataset.subtitles, dataset.subtitle_language
     if language_code(language) is None:
         raise UserError(f"dataset.subtitle_language: `{language}` is not a language such as `en`")
-    found: dict[Video, Path | list[tuple[str, float, float]]] = {}
+    found: dict[Video, Path | list[tuple[str, float, float]] | Extracted] = {}
     if root and root.is_file() and root.suffix.lower() not in SUBTITLE_SUFFIXES:
         cues = read_tvqa(root)
         index = NameIndex(cues)
@@ -142,5 +142,7 @@ def _with_subtitles(videos: list[Video], dataset: DatasetSettings) -> dict[Video
         raise UserError(f"dataset.subtitles: {root} has none for the annotated videos, such as {videos[0].id}")
     bare = {video: video.source for video in videos if isinstance(video.source, Path) and video not in found}
     beside = subtitles_beside(bare.values(), language)
+    if dataset.extract_subtitles:
+        found |= {video: Extracted(path) for video, path in bare.items() if path.is_file()}
     found |= {video: beside[path][0] for video, path in bare.items() if path in beside}
     return {video: Video(video.id, video.source, found.get(video)) for video in videos}

@@ -23,12 +23,18 @@ class Query:
         return [(start, end) for start, end in self.spans if max(start, 0) < end]
 
 
+class Extracted(NamedTuple):
+    """Subtitles that are made from what is said or shown in a video."""
+
+    video: Path
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Video:
     id: str
     source: Path | FeatureSource | None = None
     """None if it is missing, or if the data set has no videos."""
-    subtitles: Path | list[tuple[str, float, float]] | None = None
+    subtitles: Path | list[tuple[str, float, float]] | Extracted | None = None
 
 
 @dataclass(frozen=True, slots=True, eq=False)

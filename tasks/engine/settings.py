@@ -59,12 +59,15 @@ class DatasetSettings(Section):
     frame_rate: PositiveFloat = 3.0
     subtitles: Path | None = None
     subtitle_language: str = "en"
+    extract_subtitles: tuple[Literal["speech", "text"], ...] = ()
     corpus: Path | None = None
 
     @model_validator(mode="after")
     def _one_source(self) -> "DatasetSettings":
         if self.videos and self.features:
             raise ValueError("give `videos` or `features`, not both")
+        if self.extract_subtitles and not self.videos:
+            raise ValueError("`extract_subtitles` needs `videos`")
         if self.features and "clip_seconds" not in self.model_fields_set:
             raise ValueError("imported features need `clip_seconds`, the seconds that one row covers")
         return self

@@ -13,11 +13,22 @@ from ..language.score_subtitles import ScoreSubtitles
 from ..priors.embed_priors import EmbedPriors
 from ..priors.render import Render
 from ..text.embed_text import EmbedText
-from ..tracks.read_subtitles import ReadSubtitles
+from ..tracks.dataset_subtitles import DatasetSubtitles
 from ..training.train import Train
 from ..video.embed_videos import EmbedVideos
 
-_ORDER = (ReadSubtitles, Decompose, ScoreSubtitles, Fuse, Render, EmbedPriors, EmbedText, EmbedVideos, Train, Evaluate)
+_ORDER = (
+    DatasetSubtitles,
+    Decompose,
+    ScoreSubtitles,
+    Fuse,
+    Render,
+    EmbedPriors,
+    EmbedText,
+    EmbedVideos,
+    Train,
+    Evaluate,
+)
 STAGES: dict[str, type[Stage]] = {stage.name: stage for stage in _ORDER}
 
 

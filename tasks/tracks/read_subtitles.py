@@ -1,30 +1,23 @@
-"""The `read-subtitles` stage. Parsing thousands of files is too slow to repeat in every run."""
+"""Subtitles from files and text tracks. Parsing thousands of them is too slow to repeat in every run."""
 
 import contextlib
-from collections.abc import Iterable, Sequence
+import functools
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from ...base import limits
 from ...base.errors import RowError, UserError
-from ...media.subtitles import Line, read_subtitles, tidy
-from ..engine.dataset import Dataset
-from ..engine.demand import Bindings, Demand, Row, Upstream
-from ..engine.stage import Result, Stage, each, printable
+from ...media.subtitle_files import language_code
+from ...media.subtitles import Line, is_telemetry, read_subtitles, tidy
+from ..engine.demand import Demand
+from ..engine.stage import Result, printable
+from .lines import Lines, LinesStage
 
 
-class Lines(NamedTuple):
-    lines: int
-    texts: Sequence[str]
-    starts_s: Sequence[float]
-    ends_s: Sequence[float]
+class ReadSubtitles(LinesStage):
+    """Its input is a subtitle file, or a video's cues."""
 
-
-class ReadSubtitles(Stage[Any, Lines]):
-    """Its input is a subtitle file, or the cues of a video in TVQA's format."""
-
-    name = "read-subtitles"
-    output = Lines
+    origin = "file"
 
     def identity(self) -> Any:
         return None
@@ -32,35 +25,58 @@ class ReadSubtitles(Stage[Any, Lines]):
     def typical_seconds(self) -> float:
         return 0.003
 
-    def uses_gpu(self) -> bool:
-        return False
-
-    def bind(self, data: Dataset, upstream: Upstream, demand: Demand) -> Bindings:
-        for video in demand.unbound(data.videos):
-            if isinstance(video.subtitles, Path):
-                yield video, self.ask_for_subtitles(demand, video.subtitles)
-            elif video.subtitles:
-                yield video, demand.add(f"the subtitles of {video.id}", video.subtitles)
-
     def ask_for_subtitles(self, demand: Demand, path: Path) -> str:
         """A file over the limit gets a row that fails, without being read for its hash."""
         with contextlib.suppress(OSError):
             if (size := path.stat().st_size) > limits.SUBTITLE_BYTES:
                 return demand.add(printable(path), ["over the limit", size, printable(path)], path)
-        return self.ask_for_file(demand, path)
-
-    def compute(self, rows: list[Row]) -> Iterable[Result[Lines]]:
-        return each(self.read, rows)
+        return self._ask(demand, path, None, path)
 
     def read(self, source: Any) -> Result[Lines]:
         try:
-            return to_row(read_subtitles(source) if isinstance(source, Path) else tidy(source, "TVQA file"))
+            return self.to_row(self._lines(source))
         except UserError as error:
             message = str(error).removeprefix(str(source) if isinstance(source, Path) else "").lstrip(":")
             message = f"line {message}" if message[0].isdigit() else message.strip()
             return RowError("malformed subtitles", message, permanent=not isinstance(error.__cause__, OSError))
 
+    def _lines(self, source: Any) -> list[Line]:
+        return read_subtitles(source) if isinstance(source, Path) else tidy(source, "TVQA file")
 
-def to_row(lines: list[Line]) -> Lines:
-    texts, starts_s, ends_s = zip(*lines, strict=True) if lines else ((), (), ())
-    return Lines(len(lines), texts, starts_s, ends_s)
+    def _ask(self, demand: Demand, path: Path, part: Any, source: Any) -> str:
+        """A row that was misread gives way to one with another key, so that what was made from it does too."""
+        key = self.ask_for_file(demand, path, part, source)
+        if (texts := self._doubtful.get(key)) and (is_telemetry(texts) or _is_garbled(texts, source)):
+            del demand.rows[key]
+            return self.ask_for_file(demand, path, [part, "again"], source)
+        return key
+
+    @functools.cached_property
+    def _doubtful(self) -> dict[str, list[str]]:
+        """Rows of workspace format 1 may hold telemetry, or ISO-8859-2 that was taken for another encoding."""
+        old = [key for key, origin in self.table.read(self.table.keys(), "origin").items() if not origin]
+        return self.table.read(old, "texts")
+
+
+class ReadTrack(ReadSubtitles):
+    """Its input is a video, and the `language_rank` that a track must beat."""
+
+    origin = "track"
+
+    def identity(self) -> Any:
+        return ["track", language_code(self.settings.dataset.subtitle_language)]
+
+    def ask_for_track(self, demand: Demand, source: tuple[Path, int]) -> str:
+        return self._ask(demand, *source, source)
+
+    def _lines(self, source: tuple[Path, int]) -> list[Line]:
+        from ...media.text_tracks import read_text_track
+
+        return read_text_track(source[0], self.settings.dataset.subtitle_language, source[1])
+
+
+def _is_garbled(texts: list[str], source: Any) -> bool:
+    with contextlib.suppress(UserError):
+        if isinstance(source, Path) and not "".join(texts).isascii():
+            return texts != [line.text for line in read_subtitles(source)]
+    return False

@@ -1,0 +1,32 @@
+"""Voice activity detection, by Silero's model."""
+
+from typing import Any
+
+import numpy as np
+
+RATE = 16000
+FRAME = 512
+"""The samples that share one verdict: 32 ms."""
+STRETCH_S = 128
+"""The sound that is judged, and then heard, in one batch: a whole number of frames."""
+
+
+class VoiceDetector:
+    def __init__(self) -> None:
+        import torch
+
+        threads = torch.get_num_threads()
+        import silero_vad  # It sets PyTorch to one thread.
+
+        torch.set_num_threads(threads)
+        self._model: Any = silero_vad.load_silero_vad(sequence=True)
+        self._spans = silero_vad.get_speech_timestamps_from_probs
+
+    def voiced(self, frames: np.ndarray) -> np.ndarray:
+        """Which of `frames`, (count, FRAME), hold a voice. Clicks and the shortest pauses are smoothed away."""
+        voiced, chances = np.zeros(len(frames), bool), self._model.audio_forward(frames.ravel())
+        for span in self._spans(chances.tolist(), speech_pad_ms=0):
+            own = slice(span["start"] // FRAME, span["end"] // FRAME)
+            # A short, unsure one is more often a gasp or a note than a word.
+            voiced[own] = span["end"] - span["start"] > RATE / 2 or chances[own].mean() > 0.75
+        return voiced

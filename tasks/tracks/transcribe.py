@@ -1,0 +1,91 @@
+"""A video's transcript."""
+
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ...media.subtitle_files import language_code
+from ...model.encoders.hub import fetching
+from ...storage.tables import open_table
+from ..engine import residents
+from ..engine.demand import Demand
+from ..engine.models import pinned
+from ..engine.pieces import Piece, in_pieces
+from ..engine.shards import FAILURES
+from .lines import Lines, LinesStage
+
+if TYPE_CHECKING:
+    from ...model.encoders.transcript import Transcriber
+
+
+class Transcribe(LinesStage):
+    origin = "speech"
+    most_rows = 20
+    commit_every_s = 0
+
+    def identity(self) -> Any:
+        return [self.model_identity(self.settings.encoder.speech_model), self._language]
+
+    def uses_gpu(self) -> bool:
+        return self.settings.run.device != "cpu"
+
+    def typical_seconds(self) -> float:
+        return 20
+
+    def ask_for_file(
+        self, demand: Demand, path: Path, part: Any = None, input: Any = None, subject: object = None
+    ) -> str:
+        """Workspace format 1 recorded one damaged packet as a failure for good. Such a file is tried once more."""
+        key = super().ask_for_file(demand, path, part, input, subject)
+        if key in self._failed:
+            del demand.rows[key]
+            return super().ask_for_file(demand, path, [part, "again"], input, subject)
+        return key
+
+    @functools.cached_property
+    def _failed(self) -> set[str]:
+        return set(open_table(self.workspace, FAILURES).keys())
+
+    def read(self, source: Path) -> Lines:
+        from ...media.containers import open_video, promised_seconds
+        from ...media.sound import Sound
+        from ...model.encoders.voice import RATE, STRETCH_S
+
+        sound = Sound(source)
+        if not sound.tracks:
+            return self.to_row([], sound.damage)
+        with open_video(source) as container:
+            duration_s = promised_seconds(container)
+
+        def produce(from_s: float) -> Iterator[tuple[float, Piece]]:
+            for until_s, lines in self._transcriber().lines(sound.distinct(RATE, from_s, STRETCH_S), from_s):
+                yield until_s, {"lines": lines, "damage": sound.damage}
+
+        pieces = in_pieces(self, source, produce, duration_s)
+        damage = next((piece["damage"] for piece in pieces if piece["damage"]), sound.damage)
+        return self.to_row([line for piece in pieces for line in piece["lines"]], damage)
+
+    def model_folder(self) -> Path:
+        model = pinned(self.workspace, self.settings.encoder.speech_model)
+        return model.folder("config.json", "*.json", "*.txt", weights=["model*.safetensors"])
+
+    @property
+    def _language(self) -> str | None:
+        """Whisper finds the language itself unless one was asked for."""
+        dataset = self.settings.dataset
+        return language_code(dataset.subtitle_language) if "subtitle_language" in dataset.model_fields_set else None
+
+    def _transcriber(self) -> "Transcriber":
+        from ...model.encoders.speech import Whisper
+        from ...model.encoders.transcript import Transcriber
+        from ...model.encoders.voice import VoiceDetector
+
+        name, device = self.settings.encoder.speech_model, residents.device(self.settings)
+
+        def load() -> Whisper:
+            with fetching(name):
+                return Whisper(self.model_folder(), device)
+
+        detector = residents.resident(residents.LIGHT, "voice", VoiceDetector)
+        return Transcriber(detector, lambda: residents.resident(residents.LIGHT, (name, device), load), self._language)
