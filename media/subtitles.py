@@ -71,7 +71,7 @@ def tidy(cues: Iterable[tuple[str, float, float]], origin: str) -> list[Line]:
 
 
 def is_telemetry(texts: Sequence[str]) -> bool:
-    """Drones, dashcams and camcorders save their position, exposure or clock as subtitles: cues that are mostly numbers."""
+    """Drones, dashcams and camcorders save their position, exposure or clock as cues that are mostly numbers."""
     sample = [MARKUP.sub("", text[:1000]) for text in texts[:: len(texts) // 20 + 1]]
     readings = [
         POSITION.search(text)

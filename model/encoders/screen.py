@@ -13,7 +13,7 @@ CHANGE = 14
 """The mean difference in 8 x 8 pixels that compression does not make."""
 STROKE = 40
 """The least contrast between a letter's stroke and what lies on both sides of it."""
-GLANCE_SCORE = 0.7
+GLANCE_SCORE = 0.6
 SURE = 0.7
 MOST_ROWS = 200
 
