@@ -14,6 +14,7 @@ from typing import IO
 
 import av
 import av.filter
+from av.container import OutputContainer
 from av.video.reformatter import Colorspace, VideoReformatter
 
 from ..base.errors import RowError
@@ -52,10 +53,7 @@ def write_clip(
         pictures = clip_frames(decoder, start_s, end_s, 480 if preview else 8192)
         first = next(pictures)
         options = {"preset": "ultrafast" if preview else "veryfast", "crf": "23" if preview else "18"}
-        video = out.add_stream("libx264", decoder.stream.guessed_rate or 25, options)
-        video.width, video.height, video.pix_fmt = first.width, first.height, "yuv420p"
-        context = video.codec_context
-        context.time_base, context.colorspace, context.color_primaries, context.color_trc = MILLISECOND, *[BT709] * 3
+        video = add_h264(out, decoder, first, options)
         audio = out.add_stream("aac", AUDIO_RATE, layout="stereo") if sound.tracks else None
         sounds = sound.frames(start_s, end_s, AUDIO_RATE) if audio else ()
         for frame in heapq.merge([first], pictures, sounds, key=lambda frame: frame.time or 0):
@@ -66,6 +64,15 @@ def write_clip(
 def cut(path: Path, start_s: float, end_s: float, preview: bool = False) -> bytes:
     write_clip(path, start_s, end_s, buffer := io.BytesIO(), preview)
     return buffer.getvalue()
+
+
+def add_h264(out: OutputContainer, decoder: Decoder, first: av.VideoFrame, options: dict[str, str]) -> av.VideoStream:
+    """A stream for what `clip_frames` gives."""
+    video = out.add_stream("libx264", decoder.stream.guessed_rate or 25, options)
+    video.width, video.height, video.pix_fmt = first.width, first.height, "yuv420p"
+    context = video.codec_context
+    context.time_base, context.colorspace, context.color_primaries, context.color_trc = MILLISECOND, *[BT709] * 3
+    return video
 
 
 def clip_frames(decoder: Decoder, start_s: float, end_s: float, side: int) -> Iterator[av.VideoFrame]:

@@ -63,7 +63,7 @@ class Decoder:
     def frames(self, from_s: float = 0.0, wanted: Wanted | None = None) -> Iterator[Frame]:
         """They begin with the frame on screen at `from_s`, or an earlier one. Unwanted ones may be left out."""
         lead_s = 2 * self._times.by_order  # Times that go by order settle a second after a seek.
-        packets, context, frame = self._packets_from(max(0.0, from_s - lead_s)), self.stream.codec_context, None
+        packets, context, frame = self.packets_from(max(0.0, from_s - lead_s)), self.stream.codec_context, None
         skips = wanted if self._can_skip() else None
         for packet, shown in itertools.chain(self._marked(packets, skips), [(None, True)]):
             context.skip_frame = "DEFAULT" if shown else "NONREF"
@@ -98,7 +98,7 @@ class Decoder:
         one_layer = context.name == "hevc" and len(header) > 22 and header[0] == 1 and header[21] >> 3 & 7 == 1
         return (context.name == "h264" or one_layer) and not self._times.by_order
 
-    def _packets_from(self, from_s: float) -> Iterator[av.Packet]:
+    def packets_from(self, from_s: float) -> Iterator[av.Packet]:
         """From the last key frame at or before `from_s`."""
         earlier = [from_s - back for back in (0, 2, 10, 60, 600) if from_s > back and self._seeks]
         for seek_s in [*earlier, None]:
