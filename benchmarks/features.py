@@ -21,11 +21,11 @@ def main(work: Path) -> None:
 
     settings, stock = dataset("reels"), Stock()
     clip = picture_encoder(settings)
-    embed_video(film(work, 240, 10), clip, settings)
+    list(embed_video(film(work, 240, 10), clip, settings))
     for height, length_s in ((240, 10), (720, 10), (240, 300), (720, 300)):
         video, found, repeats = film(work, height, length_s), {}, 3 if length_s < 60 else 1
         runs = {
-            "ours": lambda v: embed_video(v, clip, settings)[0],
+            "ours": lambda v: np.concatenate([piece["vectors"] for _, piece in embed_video(v, clip, settings)]),
             "pyav": stock.with_pyav,
             "decord": stock.with_decord,
         }

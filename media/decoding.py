@@ -3,8 +3,7 @@
 import collections
 import contextlib
 import itertools
-import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import av
@@ -23,18 +22,17 @@ from .containers import (
     shortfall,
     start_seconds,
 )
+from .skipping import Plan, Wanted, unless
 
-REORDER = 16
-"""H.264 shows a frame at most this many packets away from where it is stored."""
 LARGE_PIXELS = 1920 * 800
-
-Wanted = Callable[[float, float], bool]
-"""Whether the frame that is on screen between two times is of use."""
+"""From here on, decoding takes longer than encoding a frame a second."""
 
 
 class Frame(NamedTuple):
     time_s: float
     pixels: av.VideoFrame
+    leap: bool = False
+    """Whether all frames since the last key frame were skipped."""
     cut: bool = False
     contrast: int = 0
 
@@ -48,8 +46,8 @@ class Decoder:
     def __init__(self, container: InputContainer, duration_s: float | None = None, rough: bool = False) -> None:
         self.container, self.stream = container, main_stream(container)
         self.stream.thread_type = "AUTO"
-        self._rough = rough and self.stream.width * self.stream.height >= LARGE_PIXELS
-        if self._rough:
+        self.is_large = self.stream.width * self.stream.height >= LARGE_PIXELS
+        if rough and self.is_large:
             self.stream.codec_context.options["skip_loop_filter"] = "all"
         # Where MPEG recordings were joined, a timestamp occurs in several places, and the header's duration is wrong.
         is_whole = duration_s is not None and abs(duration_s - promised_seconds(container)) < 1
@@ -60,22 +58,23 @@ class Decoder:
         """The times of the frames that could not be decoded."""
         self._origin, self._times, self._others_end_s = start_seconds(container), FrameTimes(container), 0.0
 
-    def frames(self, from_s: float = 0.0, wanted: Wanted | None = None) -> Iterator[Frame]:
-        """They begin with the frame on screen at `from_s`, or an earlier one. Unwanted ones may be left out."""
+    def frames(self, from_s: float = 0.0, wanted: Wanted | None = None, plan: Plan | None = None) -> Iterator[Frame]:
+        """They begin with the frame on screen at `from_s`, or an earlier one. `wanted` or `plan` lets it skip some."""
+        plan = unless(wanted) if wanted else plan
         lead_s = 2 * self._times.by_order  # Times that go by order settle a second after a seek.
-        packets, context, frame = self.packets_from(max(0.0, from_s - lead_s)), self.stream.codec_context, None
-        skips = wanted if self._can_skip() else None
-        for packet, shown in itertools.chain(self._marked(packets, skips), [(None, True)]):
-            context.skip_frame = "DEFAULT" if shown else "NONREF"
-            try:
-                decoded = self.stream.decode(packet)
-            except av.FFmpegError as error:
-                if isinstance(error, MemoryError):
-                    raise
-                self.damaged_s.append(packet_end(packet) - self._origin if packet else self.end_s)
-                continue
-            for pixels in decoded:
-                frame = Frame(self._times.of(pixels), pixels)
+        packets, frame = self.packets_from(max(0.0, from_s - lead_s)), None
+        planned = plan(packets, self._origin) if plan and self._can_skip() else ((p, "DEFAULT") for p in packets)
+        context, leaps, last_skip = self.stream.codec_context, set(), "DEFAULT"
+        for packet, skip in itertools.chain(planned, [(None, "DEFAULT")]):
+            decoded = []
+            if packet and packet.is_keyframe and last_skip == "NONKEY":
+                leaps.add(packet.pts)
+                if context.name == "h264":  # It would lose count of the frames, and put them out of order.
+                    decoded = self._decode(None)
+                    context.flush_buffers()
+            context.skip_frame = last_skip = skip
+            for pixels in decoded + self._decode(packet):
+                frame = Frame(self._times.of(pixels), pixels, pixels.pts in leaps)
                 check_duration(frame.time_s)
                 self.end_s = max(self.end_s, frame.time_s + 1e-3)
                 yield frame
@@ -90,6 +89,15 @@ class Decoder:
     def shortfall(self) -> str | None:
         """Ask it after the last frame."""
         return None if self._times.joined else shortfall(self.container, max(self.end_s, self._others_end_s))
+
+    def _decode(self, packet: av.Packet | None) -> list[av.VideoFrame]:
+        try:
+            return self.stream.decode(packet)
+        except av.FFmpegError as error:
+            if isinstance(error, MemoryError):
+                raise
+            self.damaged_s.append(packet_end(packet) - self._origin if packet else self.end_s)
+            return []
 
     def _can_skip(self) -> bool:
         """With several temporal layers, a higher one may refer to a frame that is marked as no reference."""
@@ -149,19 +157,3 @@ class Decoder:
             # Several formats report the end of a file that was cut short as an input error, as a failing disk does.
             if isinstance(error, OSError | MemoryError) and place < self.container.size - 2**20:
                 raise
-
-    def _marked(self, packets: Iterable[av.Packet], wanted: Wanted | None) -> Iterator[tuple[av.Packet, bool]]:
-        """Each packet, and whether its frame may be wanted."""
-        if wanted is None:
-            yield from ((packet, True) for packet in packets)
-            return
-        times: collections.deque[float] = collections.deque(maxlen=2 * REORDER + 1)
-        waiting: collections.deque[tuple[av.Packet, float]] = collections.deque()
-        for packet in itertools.chain(packets, [None]):
-            if packet is not None:
-                times.append(math.nan if packet.pts is None else float(packet.pts * packet.time_base) - self._origin)
-                waiting.append((packet, times[-1]))
-            while len(waiting) > (0 if packet is None else REORDER):
-                oldest, start = waiting.popleft()
-                end = min((time for time in times if time > start), default=None)
-                yield oldest, end is None or start <= 0 or wanted(start, end)

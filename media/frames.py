@@ -15,6 +15,7 @@ from .decoding import Decoder, Frame
 from .files import FRAME_SUFFIXES
 from .pictures import Painter, Prepare, read_picture
 from .shots import CONTEXT_S, with_cuts
+from .skipping import between_cuts
 
 LARGE_SIDE = 512
 """Sampling by shots lets FFmpeg scale a frame's short side down to this, which is quicker than the encoder's way."""
@@ -44,11 +45,10 @@ def sample_video(
     with open_video(source) as container:
         decoder, painter = Decoder(container, rough=by_shots), Painter(LARGE_SIDE if by_shots else None)
         if by_shots:
-            frames = with_cuts(decoder.frames(max(0.0, from_s - clip_seconds - CONTEXT_S)))
+            plan = between_cuts(clip_seconds) if decoder.is_large else None
+            frames = with_cuts(decoder.frames(max(0.0, from_s - clip_seconds - CONTEXT_S), plan=plan))
         else:
-            frames = decoder.frames(
-                from_s, lambda start, end: _middles(end, clip_seconds) > _middles(start, clip_seconds)
-            )
+            frames = decoder.frames(from_s, lambda a, b: _middles(b, clip_seconds) > _middles(a, clip_seconds))
         painted = picture = None
         for choice, following in itertools.pairwise(itertools.chain(_chosen(frames, decoder, clip_seconds), [None])):
             assert choice is not None

@@ -65,13 +65,13 @@ def with_cuts(frames: Iterable[Frame]) -> Iterator[Frame]:
             thumbnail = scaler.reformat(frame.pixels, WIDTH, HEIGHT, "yuv444p", interpolation="AREA", threads=1)
             coming.append((last := Glimpse(frame.time_s, thumbnail.to_ndarray(), last), frame))
         while len(coming) > (FLASH_FRAMES if frame else 0):
-            cut = bool(past) and _is_cut(list(past), [glimpse for glimpse, _ in coming])
+            cut = bool(past) and _is_cut(list(past), [glimpse for glimpse, _ in coming], coming[0][1].leap)
             now, oldest = coming.popleft()
             yield oldest._replace(cut=cut, contrast=now.contrast)
             past.appendleft(now)
 
 
-def _is_cut(before: list[Glimpse], after: list[Glimpse]) -> bool:
+def _is_cut(before: list[Glimpse], after: list[Glimpse], leap: bool) -> bool:
     """Both lists lead away from the boundary between their first frames."""
     last, now = before[0], after[0]
     before = [last, *(g for g in before[1:] if now.time_s - g.time_s < CONTEXT_S)]
@@ -89,7 +89,7 @@ def _is_cut(before: list[Glimpse], after: list[Glimpse]) -> bool:
         return False
     # The largest change nearby may be another cut. The next tells the motion, also where every frame is shown twice.
     motion = sorted([0.0, 0.0, *(g.change for g in before[:3] + after[1:4])])[-2]
-    threshold = min(CERTAIN, LEAST + 1.25 * motion)
+    threshold = CERTAIN if leap else min(CERTAIN, LEAST + 1.25 * motion)
     return now.change > threshold and not _is_flash(before, after, threshold)
 
 

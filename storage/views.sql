@@ -60,7 +60,7 @@ SELECT dataset, split, query_id, scope, p.source, $root || p.file AS path, p.vec
 FROM scopes c JOIN rows_embed_priors p ON p.key = c.prior_key;
 
 CREATE OR REPLACE TEMP VIEW video_features AS
-SELECT dataset, video_id, f.duration_s, f.clip_seconds, f.clips, f.vectors
+SELECT dataset, video_id, f.duration_s, f.clip_seconds, f.clips, f.vectors, f.starts_s, f.cuts_s, f.blank, f.damage
 FROM videos v JOIN rows_embed_videos f ON f.key = v.features_key;
 
 CREATE OR REPLACE TEMP VIEW predictions AS

@@ -3,10 +3,17 @@ import json
 import av
 import numpy as np
 import pytest
+from mamba_vmr.media import decoding
 from mamba_vmr.media.containers import open_video
 from mamba_vmr.media.decoding import Decoder, Frame
+from mamba_vmr.media.frames import sample_video
 from mamba_vmr.media.shots import with_cuts
-from support.videos import scene
+from mamba_vmr.media.skipping import between_cuts
+from mamba_vmr.model.encoders.framing import Framing
+from PIL import Image
+from support.videos import scene, write
+
+SQUARE = Framing(32, 32)
 
 
 def cuts(pictures, rate=25):
@@ -58,3 +65,31 @@ def test_the_joins_of_spliced_reels_are_cuts(data):
     for query in map(json.loads, (data / "reels/val.jsonl").read_text().splitlines()[:24:6]):
         found = np.array([0, *cuts_of(data / f"reels/videos/{query['vid']}.mp4"), query["duration"]])
         assert all(np.abs(found - edge).min() < 0.05 for window in query["relevant_windows"] for edge in window)
+
+
+@pytest.mark.parametrize("codec", ["libx264", "libx265"])
+@pytest.mark.parametrize("keys", ["keyint=25:scenecut=0", "keyint=25:scenecut=0:open-gop=1", "keyint=250"])
+def test_large_frames_are_mostly_skipped_and_cuts_stay_exact(tmp_path, monkeypatch, codec, keys):
+    monkeypatch.setattr(decoding, "LARGE_PIXELS", 0)
+    grain = np.random.default_rng(0).normal(0, 12, (96, 160, 1))
+    shots = [
+        np.clip(np.add(scene(seed, n, 0), grain * (-1) ** seed), 0, 255) for seed, n in enumerate([112, 3, 135, 111])
+    ]
+    pictures = np.concatenate(shots) + np.random.default_rng(1).normal(0, 2, (361, 96, 160, 1))
+    video = write(tmp_path / "large.mp4", pictures.clip(0, 255), "-c:v", codec, f"-{codec[3:]}-params", keys)
+    samples = list(sample_video(video, 1.0, SQUARE, by_shots=True))
+    assert [sample.start_s for sample in samples if sample.cut] == pytest.approx([4.48, 4.6, 10])
+    for sample in samples:
+        assert (
+            np.abs(
+                sample.picture
+                - SQUARE(Image.fromarray(pictures[int(sample.at_s * 25)].clip(0, 255).astype(np.uint8))).astype(int)
+            ).mean()
+            < 6
+        )
+    resumed = list(sample_video(video, 1.0, SQUARE, 8, by_shots=True))
+    assert [(s.picture.tobytes(), s[1:]) for s in resumed] == [
+        (s.picture.tobytes(), s[1:]) for s in samples if s.at_s >= 8
+    ]
+    with open_video(video) as container:
+        assert len(list(Decoder(container).frames(plan=between_cuts(1.0)))) < 0.7 * len(pictures)
