@@ -22,8 +22,8 @@ class Skimmer(Decoder):
         if shown:
             yield shown
 
-    def _packets_from(self, from_s: float) -> Iterator[av.Packet]:
-        packets = super()._packets_from(from_s)
+    def packets_from(self, from_s: float) -> Iterator[av.Packet]:
+        packets = super().packets_from(from_s)
         return packets if self._times.by_order else _thinned(packets)
 
 
