@@ -78,7 +78,7 @@ def add_h264(out: OutputContainer, decoder: Decoder, first: av.VideoFrame, optio
 def clip_frames(decoder: Decoder, start_s: float, end_s: float, side: int) -> Iterator[av.VideoFrame]:
     """For an encoder: BT.709, of one even size whose short side is at most `side`, timed in milliseconds from 0."""
     painter, converter, size, last = Painter(), VideoReformatter(), None, -1
-    for frame in _deinterlaced(_shown(decoder, start_s, end_s)):
+    for frame in _held_to_the_end(_deinterlaced(_shown(decoder, start_s, end_s)), decoder, end_s):
         if (pts := round(1000 * (frame.time_s - start_s))) > last:
             size = size or _size(frame.pixels, decoder.pixel_aspect, side)
             painted = av.VideoFrame.from_bytes(painter.paint(frame.pixels, *size).tobytes(), *size, "rgba")
@@ -125,6 +125,16 @@ def _shown(decoder: Decoder, start_s: float, end_s: float) -> Iterator[Frame]:
         if before is None:
             raise RowError("undecodable", f"no frame at {start_s:.1f} s")
         yield before._replace(time_s=start_s)
+
+
+def _held_to_the_end(frames: Iterable[Frame], decoder: Decoder, end_s: float) -> Iterator[Frame]:
+    """A screen recording has no frames while nothing changes, and a clip would end with its last one."""
+    frame = None
+    for frame in frames:
+        yield frame
+    last_s = min(end_s, decoder.end_s) - 1 / (decoder.stream.guessed_rate or 25)
+    if frame and last_s > frame.time_s + 0.1:
+        yield frame._replace(time_s=last_s)
 
 
 def _deinterlaced(frames: Iterable[Frame]) -> Iterator[Frame]:

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import heapq
 import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -54,8 +55,7 @@ class Decoder:
         self._seeks = not is_bare(container) and (is_whole or not may_jump(container))
         self.pixel_aspect = float(self.stream.sample_aspect_ratio or 1)
         self.end_s = 0.0
-        self.damaged_s: list[float] = []
-        """The times of the frames that could not be decoded."""
+        self._damaged_s: list[float] = []
         self._origin, self._times, self._others_end_s = start_seconds(container), FrameTimes(container), 0.0
 
     def frames(self, from_s: float = 0.0, wanted: Wanted | None = None, plan: Plan | None = None) -> Iterator[Frame]:
@@ -81,6 +81,11 @@ class Decoder:
         if frame is None and not from_s:
             raise RowError("undecodable", "no frame could be decoded")
 
+    def damaged_until(self, time_s: float) -> Iterator[float]:
+        """The times of the frames that could not be decoded, each once."""
+        while self._damaged_s and self._damaged_s[0] <= time_s:
+            yield heapq.heappop(self._damaged_s)
+
     def skim(self) -> float:
         """The video's duration, from reading the rest of it without decoding."""
         collections.deque(self._packets(), 0)
@@ -96,7 +101,7 @@ class Decoder:
         except av.FFmpegError as error:
             if isinstance(error, MemoryError):
                 raise
-            self.damaged_s.append(packet_end(packet) - self._origin if packet else self.end_s)
+            heapq.heappush(self._damaged_s, packet_end(packet) - self._origin if packet else self.end_s)
             return []
 
     def _can_skip(self) -> bool:
@@ -147,7 +152,8 @@ class Decoder:
                     # Formats that are read without an index pass over what they cannot parse, and say nothing.
                     time_s = packet_start(packet) - self._origin
                     if reached_s > 0 and 1 < time_s - reached_s < longest_gap_s and (packet.pos or 0) > place + 4096:
-                        self.damaged_s += [reached_s + second + 1 for second in range(int(time_s - reached_s))]
+                        for second in range(int(time_s - reached_s)):
+                            heapq.heappush(self._damaged_s, reached_s + second + 1)
                     reached_s = max(reached_s, packet_end(packet) - self._origin)
                 place = max(place, (packet.pos or 0) + packet.size)
                 yield packet

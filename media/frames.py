@@ -58,7 +58,7 @@ def sample_video(
             if picture is None or frame is not painted:
                 painted, picture = frame, prepare(*painter(frame.pixels, decoder.pixel_aspect))
             until_s = following[2] if following else decoder.end_s
-            damaged_s = tuple(time_s for time_s in decoder.damaged_s if start_s < time_s <= until_s)
+            damaged_s = tuple(time_s for time_s in decoder.damaged_until(until_s) if time_s > start_s)
             yield Sample(picture, at_s, start_s, until_s, cut, damaged_s, None if following else decoder.shortfall())
 
 

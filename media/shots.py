@@ -56,12 +56,12 @@ class Glimpse:
 
 
 def with_cuts(frames: Iterable[Frame]) -> Iterator[Frame]:
-    """The same frames, with `cut` and `contrast` set."""
+    """The same frames, with `cut` and `contrast` set, but for any whose time goes back."""
     scaler, last = VideoReformatter(), None
     past: collections.deque[Glimpse] = collections.deque(maxlen=FLASH_FRAMES)
     coming: collections.deque[tuple[Glimpse, Frame]] = collections.deque()
     for frame in itertools.chain(frames, [None]):
-        if frame:
+        if frame and (last is None or frame.time_s > max(0, last.time_s)):
             thumbnail = scaler.reformat(frame.pixels, WIDTH, HEIGHT, "yuv444p", interpolation="AREA", threads=1)
             coming.append((last := Glimpse(frame.time_s, thumbnail.to_ndarray(), last), frame))
         while len(coming) > (FLASH_FRAMES if frame else 0):

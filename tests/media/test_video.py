@@ -82,6 +82,8 @@ def test_joined_recordings_play_one_after_the_other(tmp_path, offset_s):
 def test_variable_frame_rate(tmp_path):
     video = encode(tmp_path / "vfr.mp4", *H264, "-vf", "select='lt(n,20)+gt(n,48)+eq(n,31)'", "-fps_mode", "vfr")
     assert shown(sample_video(video, 1.0, SQUARE))[0] == [5, 15, 19, 31, 31, 55, 65, 75]
+    write_clip(video, 3.3, 4.7, tmp_path / "still.mp4")
+    assert shown(sample_video(tmp_path / "still.mp4", 0.5, SQUARE)) == ([31] * 3, 1.4)
 
 
 @pytest.mark.parametrize("turns", [1, 2, 3])
