@@ -13,7 +13,6 @@ GRAPH, ABOUT, UNSUPPORTED = "model.onnx", "about.json", "unsupported.txt"
 
 class Exported:
     def __init__(self, folder: Path) -> None:
-        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         import onnxruntime
 
         from .tokens import SavedTokenizer
