@@ -6,15 +6,23 @@ import logging
 import os
 import signal
 import sys
+from typing import Annotated
 
 import typer
 
 from ..base.errors import UserError
-from . import builds, search, serve, study, workspace
+from . import builds, library, search, serve, study, workspace
 from .output import say
 
 COMMANDS = {
-    "Search your videos": [search.search, serve.serve],
+    "Search your videos": [
+        search.search,
+        serve.serve,
+        library.index,
+        library.status,
+        library.forget,
+        library.transcript,
+    ],
     "Build": [builds.demo, builds.plan, builds.run, builds.predict, builds.calibrate, builds.prompts, builds.up],
     "Study": [study.score, study.ablate, study.report],
     "Workspace": [workspace.sql, workspace.gc, workspace.export_priors, workspace.import_priors],
@@ -31,6 +39,21 @@ for panel, commands in COMMANDS.items():
         app.command(rich_help_panel=panel)(command)
 
 
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(f"mamba-vmr {version('mamba-vmr')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", help="Print the version.", callback=_show_version)] = False,
+) -> None:
+    pass
+
+
 class _Say(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         say(record.getMessage())
@@ -43,6 +66,8 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # A closed terminal counts as Ctrl-C, but not under nohup.
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
     log = logging.getLogger("mamba_vmr")
     log.handlers, log.propagate = [_Say()], False
     log.setLevel(logging.INFO)

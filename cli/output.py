@@ -20,6 +20,10 @@ def say(message: object) -> None:
     print(plain(message), file=sys.stderr, flush=True)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def print_json(value: Any) -> None:
     def convert(item: Any) -> Any:
         if dataclasses.is_dataclass(item):

@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
+from .library import Checkpoint, Language, Paths, Transcribe, open_library
 from .options import Place, Set
-from .search import Checkpoint, Language, Paths, Transcribe, _library
 
 
 def serve(
@@ -25,7 +25,8 @@ def serve(
     from ..search.web.server import listen, serve_library
 
     with listen(port) as listener:
-        library = _library(paths, workspace, set, checkpoint, language, transcribe)
+        library = open_library(workspace, set, checkpoint, language, transcribe)
+        library.add(*paths or ())
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         print(f"Searching {len(library.videos)} videos at {url}", flush=True)
         if browser:

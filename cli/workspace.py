@@ -1,12 +1,13 @@
 """The commands that query and tidy a workspace."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from ..base.errors import UserError
 from .options import Json, Place, Set, open_workspace
-from .output import say, show
+from .output import plain, say, show
 
 
 def sql(statement: str, workspace: Place = None, json: Json = False) -> None:
@@ -34,15 +35,32 @@ def gc(
     workspace: Place = None,
     json: Json = False,
 ) -> None:
-    """Show what no kept build refers to. With --delete, free it and merge small files."""
-    from ..storage.collect import collect
+    """Name what old builds and deleted videos have left. With --delete, free it and merge small files."""
+    from ..search.deleted import deleted_videos
+    from ..search.library import default_workspace
+    from ..storage.catalog import Catalog
+    from ..storage.collect import Plan, collect
 
-    found = collect(
-        open_workspace(workspace, must_exist=True), delete=delete, renders=renders, keep=keep, grace_s=grace
-    )
-    if found or json:
-        show(found, json, ["what", "items", "bytes", "merged_files"])
-    size = f"{sum(garbage.bytes for garbage in found) / 1e6:.1f} MB"
+    is_library = not workspace and not Path("workspace").exists() and default_workspace().exists()
+    store = open_workspace(str(default_workspace()) if is_library else workspace, must_exist=True)
+
+    def find_deleted() -> dict[str, Path]:
+        deleted, unseen = deleted_videos(Catalog(store))
+        for folder in unseen:
+            say(f"{folder} cannot be seen, so its index is kept; `mamba-vmr forget` it if it is gone for good")
+        return deleted
+
+    def announce(plan: Plan) -> None:
+        for note in plan.notes:
+            say(note)
+        if plan.garbage or json:
+            show(plan.garbage, json, ["what", "items", "bytes", "merged_files"])
+        for garbage in () if json else plan.garbage:
+            print("".join(f"{garbage.what}: {plain(name)}\n" for name in garbage.names), end="", flush=True)
+
+    options = {"delete": delete, "renders": renders, "keep": keep, "grace_s": grace}
+    found = collect(store, **options, deleted_videos=find_deleted, announce=announce)
+    size = f"{sum(garbage.bytes for garbage in found) / 1e6:.1f} MB in {store.location}"
     say(f"freed {size}" if delete else f"--delete would free {size}")
 
 

@@ -1,8 +1,8 @@
 """Search over a user's own videos."""
 
 from ..base.errors import UserError
-from ..model.retrieval.hits import TimedText
+from ..model.retrieval.hits import TimedEvent, TimedText
 from .library import Library
-from .results import Hit, Skipped
+from .results import Activity, Folder, Hit, Skipped, Status
 
-__all__ = ["Hit", "Library", "Skipped", "TimedText", "UserError"]
+__all__ = ["Activity", "Folder", "Hit", "Library", "Skipped", "Status", "TimedEvent", "TimedText", "UserError"]

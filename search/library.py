@@ -1,35 +1,36 @@
-"""A searchable set of videos."""
+"""Search over a user's videos."""
 
-import os
-import re
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import platformdirs
 
-from ..base.errors import RowError, UserError
-from ..media.files import VIDEO_SUFFIXES, walk
-from ..media.subtitle_files import language_code
-from ..storage.files import write_atomically
+from ..base.errors import UserError
+from ..model.retrieval.hits import EVIDENCE, Moment, TimedText
+from ..storage.catalog import Presence
 from ..storage.workspace import Workspace
-from ..tasks.engine import residents
-from ..tasks.engine.config import Overrides, override
-from ..tasks.engine.runner import Observer
-from ..tasks.engine.settings import DatasetSettings, ModelSettings, Settings
-from .indexing import index
-from .question import check_question
-from .results import Hit, Skipped
+from ..tasks.engine.config import Overrides
+from .exporting import export_clips, from_header
+from .filters import Date, Filter, absolute, video_filter
+from .holdings import Holdings
+from .question import check_evidence, check_question, check_top
+from .results import Hit
+from .settings import library_settings
+from .snapshot import Snapshot
 
 if TYPE_CHECKING:
-    from ..model.network.moments import MomentModel
-    from ..model.retrieval.index import Index
     from ..model.retrieval.retriever import Retriever
+    from .timeline import Cut
 
 
-class Library:
-    """Results come only from the paths that were added to this object. The index itself lasts between programs."""
+def default_workspace() -> Path:
+    return platformdirs.user_cache_path("mamba-vmr") / "library"
+
+
+class Library(Holdings):
+    """Results come only from the paths given to this object or, without any, from the remembered folders."""
 
     def __init__(
         self,
@@ -41,92 +42,122 @@ class Library:
         overrides: Overrides = (),
     ) -> None:
         """The index lies in `workspace`, by default in `MAMBA_VMR_WORKSPACE` or the user's cache folder."""
-        settings = Settings(dataset=DatasetSettings(name="library"), model=ModelSettings(preset="zero-shot"))
-        self.settings = override(override(settings, {"dataset.subtitle_language": language}), overrides)
-        if language_code(wanted := self.settings.dataset.subtitle_language) is None:
-            raise UserError(f"`{wanted}` is not a language; give a code such as `en` or `de`")
-        if self.settings.is_trained and not checkpoint:
-            raise UserError(f"the `{self.settings.model.preset}` model needs training; give its folder as --checkpoint")
-        default = platformdirs.user_cache_path("mamba-vmr") / "library"
-        self.workspace = Workspace.chosen(workspace, default)
-        self._transcribe, self._lock = transcribe, threading.Lock()
-        self._roots: list[Path] = []
-        self._videos: list[Path] = []
-        self._index: Index | None = None
+        place = Workspace.chosen(workspace, default_workspace())
+        settings, self._model = library_settings(place, checkpoint, language, overrides)
+        super().__init__(settings, place, transcribe)
         self._retriever: Retriever | None = None
-        self._model = self._open(Path(checkpoint).expanduser()) if checkpoint else None
+        self._searching = threading.RLock()
+
+    def search(
+        self,
+        query: str,
+        top: int = 5,
+        like: str | Path | None = None,
+        *,
+        in_: str | Iterable[str] = EVIDENCE,
+        all: bool = False,
+        folders: str | Path | Iterable[str | Path] = (),
+        after: Date | None = None,
+        before: Date | None = None,
+        exclude: str | Iterable[str] = (),
+    ) -> list[Hit]:
+        """The `top` best moments or, with `all`, every good one. `like` is a picture or a clip to go by."""
+        example = Path(like).expanduser() if like else None
+        query, evidence, top = check_question(query, example), check_evidence(in_), check_top(top)
+        passes = video_filter(folders, after, before, exclude)
+        if self._snapshot is None and not self._follower:
+            self.add()
+        tries = 3
+        while True:
+            is_whole = self._load(snapshot := self._latest())
+            moments = self._find(snapshot, query, example, top, evidence, all, passes) if is_whole else []
+            current = [moment for moment in moments if snapshot.is_current(moment.video)]
+            if (is_whole and len(current) == len(moments)) or not (tries := tries - 1):
+                return [snapshot.hit(moment, passes) for moment in current]
+            self._refresh()
 
     @property
-    def videos(self) -> list[Path]:
-        """The videos that are searched."""
-        return list(self._videos) if self._index else []
+    def calibrated(self) -> bool:
+        """Whether scores are chances. With an encoder that has no calibration, they only rank."""
+        return self._loaded_retriever().calibrated
 
-    def add(self, *paths: str | Path, observer: Observer | None = None) -> list[Skipped]:
-        """Index videos and folders, and look again at those added before. Returns the files that could not be read."""
-        roots = [Path(path).expanduser() for path in paths]
-        if absent := [root for root in roots if not root.exists()]:
-            raise UserError(f"{absent[0]}: no such file or folder")
-        roots = list(dict.fromkeys([*self._roots, *(root.absolute() for root in roots)]))
-        found = [
-            video
-            for root in roots
-            for video in (walk(root, VIDEO_SUFFIXES) if root.is_dir() else [root])
-            if video.is_file()
-        ]
-        with self._lock:
-            self._index = None
-            if not found:
-                raise UserError(f"no videos in {', '.join(map(str, roots))}")
-            videos = list({video.resolve(): video for video in reversed(found)}.values())[::-1]
-            indexed = index(videos, self.settings, self.workspace, self._transcribe, observer or Observer())
-            if not indexed.videos:
-                raise UserError(f"none of the {len(videos)} videos could be read")
-            from ..tasks.retrieval.stored import load_index
-
-            self._roots, self._videos = roots, list(indexed.videos)
-            self._index = load_index(self.workspace, list(indexed.videos.values()))
-        return indexed.skipped
-
-    def search(self, query: str, top: int = 5, like: str | Path | None = None) -> list[Hit]:
-        """The `top` best moments. `like` is a picture or a clip that serves as the prior."""
+    def warm(self) -> None:
+        """Load all that a search needs, so that the first is as quick as the rest."""
         from ..tasks.retrieval.asking import ask
-        from ..tasks.retrieval.retriever import load_retriever
 
-        example = Path(like).expanduser() if like else None
-        query = check_question(query, example)
-        if top < 1:
-            raise UserError("`top` must be at least 1")
-        with self._lock:
-            if self._index is None:
-                raise UserError("the library has no videos; `add` some first")
-            spoken = bool(self._index.speech or self._index.text)
-            question = ask(query, example, spoken, self.settings, self.workspace)
-            self._retriever = self._retriever or load_retriever(self.settings, self._model)
-            found = self._retriever.search(self._index, question, top)
-            hits = [Hit(**vars(moment) | {"video": self._videos[moment.video]}) for moment in found]
-        if all(hit.video.exists() for hit in hits):
-            return hits
-        self.add()  # A video was deleted or moved since it was added.
-        return self.search(query, top, like)
+        with self._searching:
+            ask("a first query, and it loads the models", None, True, self.settings, self.workspace)
+            self._loaded_retriever()
+
+    def video(self, video_id: str) -> Path:
+        """The file of a hit's `video_id`, wherever it is now."""
+        for is_last_try in (False, True):
+            snapshot = self._latest()
+            if (number := snapshot.number(video_id)) is None:
+                break
+            for file, _ in snapshot.videos[number]:
+                if file.is_unchanged():
+                    return file.place
+                if file.presence == Presence.OFFLINE:
+                    raise UserError(f"{file.place.name} is offline; connect the drive that holds {file.place.parent}")
+            if not is_last_try:
+                self._refresh()
+        raise UserError("this video has been deleted, moved or replaced; search again")
+
+    def transcript(self, video: str | Path) -> list[TimedText]:
+        """The lines that are searched as its speech: its subtitles, or what was heard."""
+        snapshot = self._latest()
+        _, record = snapshot.entries.get(bytes(absolute(video)), (None, None))
+        if record is None or record.content not in snapshot.numbers or not self._load(snapshot):
+            raise UserError(f"{video} is not indexed")
+        return snapshot.lines(snapshot.numbers[record.content])
 
     def export(self, hits: Sequence[Hit], folder: str | Path) -> list[Path]:
         """Cut each hit into an MP4 in `folder`. No existing file is replaced."""
-        from ..media.clips import cut
+        return export_clips(hits, Path(folder).expanduser())
 
-        files = []
-        for rank, hit in enumerate(hits, 1):
-            stem = re.sub(r"[^\w.-]+", "_", hit.video.stem).encode(errors="replace")[:120].decode(errors="ignore")
-            name = f"{rank:02}-{stem}-{hit.start_s:.1f}s-{hit.end_s:.1f}s"
-            names = (Path(folder).expanduser() / f"{name}{f'-{n}' * (n > 1)}.mp4" for n in range(1, 10**6))
-            files.append(next(file for file in names if not os.path.lexists(file)))
-            try:
-                write_atomically(files[-1], cut(hit.video, hit.start_s, hit.end_s))
-            except RowError as error:
-                raise UserError(f"{hit.video}: {error}") from error
-        return files
+    def timeline(self, hits: Sequence[Hit], file: str | Path, handles_s: float = 0.0) -> None:
+        """Write the hits as `.otio`, `.fcpxml`, `.xml`, `.edl` or `.csv`, with clips that point at their masters."""
+        from .timeline import write_timeline
 
-    def _open(self, checkpoint: Path) -> "MomentModel":
-        from ..tasks.training.checkpoints import adopt_checkpoint
+        cuts = [self.cut(h.video_id, h.start_s, h.end_s, ", then ".join(e.text for e in h.events)) for h in hits]
+        write_timeline(cuts, Path(file).expanduser(), handles_s)
 
-        self.settings, model = adopt_checkpoint(checkpoint, self.settings, self.workspace)
-        return model.to(residents.device(self.settings))
+    def cut(self, video_id: str, start_s: float, end_s: float, name: str = "") -> "Cut":
+        """A stretch of a video for a timeline. The video may be offline."""
+        from .timeline import Cut
+
+        snapshot = self._latest()
+        number, header = snapshot.number(video_id), self._catalog.header(video_id)
+        file = None if number is None else snapshot.videos[number][0][0]
+        path = file.place if file and file.presence == Presence.OFFLINE else self.video(video_id)
+        return Cut(path, start_s, end_s, name, from_header(header) if header else None)
+
+    def _find(
+        self,
+        snapshot: Snapshot,
+        query: str,
+        like: Path | None,
+        top: int,
+        evidence: Sequence[str],
+        every: bool,
+        passes: Filter | None,
+    ) -> list[Moment]:
+        import numpy as np
+
+        from ..tasks.retrieval.asking import ask
+
+        within = np.array(snapshot.within(passes), bool) if passes else None
+        if not snapshot.videos or (within is not None and not within.any()):
+            return []
+        index = snapshot.index
+        with self._searching:
+            question = ask(query, like, bool(index.speech or index.text), self.settings, self.workspace)
+            return self._loaded_retriever().search(index, question, top, within=within, evidence=evidence, every=every)
+
+    def _loaded_retriever(self) -> "Retriever":
+        from ..tasks.retrieval.retriever import load_retriever
+
+        with self._searching:
+            self._retriever = self._retriever or load_retriever(self.settings, self._model)
+            return self._retriever

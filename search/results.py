@@ -1,4 +1,4 @@
-"""What a search returns."""
+"""What a library returns."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,20 +12,64 @@ class Hit:
     start_s: float
     end_s: float
     score: float
-    """From 0 to 1, comparable between videos."""
+    """From 0 to 1: the chance that it is right."""
     weak: bool
     """Whether it is more likely a mere nearest neighbour than a match."""
     events: list[TimedEvent]
     """The query's events, each with its part of the moment."""
     subtitles: list[TimedText]
-    """The lines in the moment that support it."""
+    """The spoken lines that support it."""
     on_screen: list[TimedText]
+    """The written lines that support it."""
     matched: list[str]
-    relevance: list[tuple[float, float]] = field(default_factory=list, repr=False)
+    """The kinds of evidence that support it: `picture`, `speech` or `text`."""
+    copies: list[Path]
+    """Other files with the same content."""
+    offline: bool
+    """Whether the video's drive or folder is away."""
+    relevance: list[tuple[float, float]] = field(repr=False)
     """Around the moment: seconds, and how well the video matches there, from 0 to 1."""
+    video_id: str = field(repr=False)
+    """It follows the video's content, so it outlasts a new name."""
+    duration_s: float = field(repr=False)
+    """Of the whole video."""
 
 
 @dataclass(frozen=True)
 class Skipped:
+    """A file that could not be read, or only in part."""
+
     path: Path
     reason: str
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: Path
+    videos: int
+    hours: float
+    offline: bool
+
+
+@dataclass(frozen=True)
+class Activity:
+    """What an indexer is doing."""
+
+    path: Path
+    track: str
+    share: float
+
+
+@dataclass(frozen=True)
+class Status:
+    folders: list[Folder]
+    videos: int
+    """Those that can be searched."""
+    hours: float
+    pending: dict[str, int]
+    """For `picture`, `speech` and `text`, how many videos still wait."""
+    offline: int
+    skipped: list[Skipped]
+    working: Activity | None
+    problem: str | None
+    """What keeps a running indexer from going on."""

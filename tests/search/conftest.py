@@ -1,7 +1,7 @@
 import shutil
 
 import pytest
-from mamba_vmr.search import Library
+from support.footage import small_library
 
 
 @pytest.fixture
@@ -16,6 +16,6 @@ def videos(built):
 
 @pytest.fixture
 def library(built, videos):
-    library = Library(built.location)
+    library = small_library(built.location)
     assert library.add(videos) == []
     return library

@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 from mamba_vmr.media.clips import thumbnail
 from mamba_vmr.search import Library, UserError
-from mamba_vmr.storage.collect import collect
 from mamba_vmr.tasks.engine.runner import Observer
-from mamba_vmr.tasks.video import embed
+from support.footage import small_library
 from support.projects import command
 from support.servers import program
 from support.videos import encode, ffmpeg
@@ -48,7 +47,7 @@ def test_nothing_matching_is_marked_weak(library):
 
 
 def test_a_paraphrase_finds_its_line_in_the_chosen_language(data, tmp_path):
-    english, spanish = Library(tmp_path), Library(tmp_path, language="es")
+    english, spanish = small_library(tmp_path), small_library(tmp_path, language="es")
     english.add(data / "films/sintel_trailer.mp4")
     hit = english.search("she says she has always been on her own")[0]
     assert (hit.start_s, hit.end_s, hit.subtitles[0].text) == (
@@ -82,7 +81,7 @@ def test_a_text_track_is_read_in_english_and_a_malformed_file_is_named(tmp_path)
     ffmpeg(*inputs, *tags, "-c:s", "mov_text", tmp_path / "copy.mp4")
     (tmp_path / "copy.en.forced.srt").write_text("1\n00:00:01,000 --> 00:00:02,000\nPlatform 9\n")
     (tmp_path / "film.en.srt").write_text("1\n00:00:01 --> soon\nHello\n")
-    library = Library(tmp_path / ".index")
+    library = small_library(tmp_path / ".index")
     (skipped,) = library.add(tmp_path)
     assert skipped.path.name == "film.en.srt" and "line 2" in skipped.reason
     for hit in library.search("the train finally arrives", top=2):
@@ -95,7 +94,7 @@ def test_whisper_supplies_missing_subtitles(tmp_path):
         check=True,
     )
     ffmpeg("-i", encode(tmp_path / ".plain.mp4"), "-i", tmp_path / "s.wav", "-c:v", "copy", tmp_path / "talk.mp4")
-    library = Library(tmp_path / ".index", transcribe=True, overrides=["encoder.speech_model=openai/whisper-tiny"])
+    library = small_library(tmp_path / ".index", "encoder.speech_model=openai/whisper-tiny", transcribe=True)
     library.add(tmp_path)
     assert "window" in library.search("open the window")[0].subtitles[0].text.lower()
 
@@ -118,7 +117,7 @@ def test_subtitles_are_sought_beside_a_link(built, videos, tmp_path):
     (tmp_path / "links/a.mp4").symlink_to(videos / "cartoon-00.mp4")
     (tmp_path / "links/loop").symlink_to(tmp_path / "links")
     (tmp_path / "links/a.srt").write_text("1\n00:00:03,000 --> 00:00:05,000\nThe invoice is overdue.\n")
-    library = Library(built.location)
+    library = small_library(built.location)
     library.add(tmp_path / "links")
     assert library.search("an unpaid bill")[0].subtitles[0].text == "The invoice is overdue."
 
@@ -135,25 +134,6 @@ def test_an_unreadable_file_is_skipped_and_not_decoded_again_until_it_changes(li
     assert library.add() == [] and len(library.videos) == 3
 
 
-def test_ctrl_c_keeps_what_was_indexed_and_so_does_gc(videos, tmp_path, monkeypatch):
-    embed_video, read = embed.embed_video, []
-
-    def interrupted(path, *arguments):
-        read.append(path.stem[-1])
-        if read == ["0", "1"]:
-            raise KeyboardInterrupt
-        return embed_video(path, *arguments)
-
-    monkeypatch.setattr(embed, "embed_video", interrupted)
-    library = Library(tmp_path / "index")
-    with pytest.raises(KeyboardInterrupt):
-        library.add(videos)
-    library.add(videos)
-    collect(library.workspace, delete=True, grace_s=0)
-    library.add(observer=(work := Work()))
-    assert read == ["0", "1", "1"] and work.stages == []
-
-
 def test_a_picture_or_a_clip_is_the_prior(built, library, videos, tmp_path):
     _, (start_s, end_s) = truth(built, "single")[0]
     (tmp_path / "like.jpg").write_bytes(thumbnail(videos / "cartoon-00.mp4", start_s + 1))
@@ -165,7 +145,7 @@ def test_a_picture_or_a_clip_is_the_prior(built, library, videos, tmp_path):
 
 
 def test_a_rendered_prior_is_made_once(built, videos, rendered):
-    library = Library(built.location, overrides=rendered)
+    library = small_library(built.location, *rendered)
     library.add(videos)
     assert library.search("a fish swims") == library.search("a fish swims")
     assert len(list(built.location.rglob("*.mp4"))) == 1
@@ -201,7 +181,7 @@ def test_a_moment_and_a_line_at_the_end_of_a_long_video_are_found(built, videos,
     ]
     ffmpeg(*inputs, "-filter_complex", "concat,fps=1", "-preset", "ultrafast", "-qp", 0, tmp_path / "long.mp4")
     (tmp_path / "long.srt").write_text("1\n00:50:00,000 --> 00:50:03,000\nThe invoice is overdue.\n")
-    library = Library(built.location)
+    library = small_library(built.location)
     library.add(tmp_path / "long.mp4")
     seen, said = library.search(query)[0], library.search("an unpaid bill")[0]
     np.testing.assert_allclose(

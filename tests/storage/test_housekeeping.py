@@ -79,3 +79,14 @@ def test_a_workspace_of_every_released_format_opens_whole(archive, tmp_path):
     assert json.loads(json.dumps(project.content()))["metrics"] == [
         [*row[:5], pytest.approx(row[5], abs=0.1), row[6]] for row in expected["metrics"]
     ]
+
+
+@pytest.mark.parametrize("part", ["build", "queries"])
+def test_gc_keeps_the_model_of_a_build_whose_manifest_is_damaged(built, part):
+    (file,) = Path(built.location).glob(f"builds/[0-9]*/{part}.parquet")
+    file.write_bytes(b"damaged")
+    plans = []
+    collect(built.workspace, delete=True, renders=True, grace_s=0, announce=plans.append)
+    assert "cannot be read" in plans[0].notes[0] and computed(built.run()) == {}
+    collect(built.workspace, delete=True, grace_s=0)
+    assert computed(built.run()) == {}
