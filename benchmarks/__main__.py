@@ -6,7 +6,19 @@ import subprocess
 import sys
 from pathlib import Path
 
-NAMES = ["accuracy", "model", "features", "pictures", "subtitles", "scoring", "search", "scale", "commands", "render"]
+NAMES = [
+    "accuracy",
+    "model",
+    "features",
+    "pictures",
+    "subtitles",
+    "language",
+    "scoring",
+    "search",
+    "scale",
+    "commands",
+    "render",
+]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("names", nargs="*", help=f"any of {', '.join(NAMES)}, or cross_validation")

@@ -1,11 +1,13 @@
 """Servers that never outlive the process that started them, even if that one is killed.
 
-Run as a program, this is the keeper: it starts a command, and ends the command's process group when its own standard
+Run as a program, this is the keeper: it starts a command, and ends it and all that it started when its own standard
 input closes. The kernel closes that pipe however the parent dies.
 """
 
 import contextlib
+import ctypes
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -16,6 +18,8 @@ import urllib.request
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import psutil
+
 NO_TELEMETRY = {
     "DO_NOT_TRACK": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
@@ -23,6 +27,10 @@ NO_TELEMETRY = {
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
     "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
 }
+GRACE_S = 10
+PR_SET_CHILD_SUBREAPER = 36
+LOG_PREFIX = re.compile(r"\x1b\[[\d;]*m|\(\w+ pid=\d+\)(?:\x1b\[[\d;]*m)? |ERROR [\d :-]+\[[\w./]+:\d+\] ")
+EXCEPTION = re.compile(r"^[\w.]*(?:Error|Exception): (?!.*root cause).*(?:\n  \S.*)?", re.MULTILINE)
 
 
 class Child:
@@ -56,8 +64,10 @@ class Child:
         return False
 
     def last_words(self) -> str:
-        lines = self.log.read_text(errors="replace").strip().splitlines() if self.log else []
-        return f"{lines[-1][:300] if lines else 'no output'}; see {self.log}"
+        """The log's last exception that does more than point to an earlier one, or else its last line."""
+        text = LOG_PREFIX.sub("", self.log.read_text(errors="replace")).strip() if self.log else ""
+        words = (EXCEPTION.findall(text) or text.splitlines() or ["no output"])[-1]
+        return f"{' '.join(words.split())[:400]}; see {self.log}"
 
     def close(self) -> None:
         self._keeper.terminate()
@@ -79,16 +89,25 @@ def free_port() -> int:
 
 
 def _keep(command: list[str]) -> None:
-    done = threading.Event()
+    done, keeper = threading.Event(), psutil.Process()
     signal.signal(signal.SIGTERM, lambda *_: done.set())
+    if sys.platform == "linux":  # What outlives its parent becomes our child, so it is still found.
+        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1)
     process = subprocess.Popen(command, stdin=subprocess.DEVNULL, process_group=0)
     for wait in (process.wait, lambda: os.read(0, 1)):
         threading.Thread(target=lambda wait=wait: (wait(), done.set()), daemon=True).start()
     done.wait()
+    # The command ends what it started in its own order. A Prefect worker leaves its runs, in sessions of their own.
+    started = keeper.children(recursive=True)
+    with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
+        os.killpg(process.pid, signal.SIGTERM)
+        process.wait(GRACE_S)
     for ending in (signal.SIGTERM, signal.SIGKILL):
-        with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
-            os.killpg(process.pid, ending)
-            process.wait(10)
+        left = {*started, *keeper.children(recursive=True)}
+        for each in left:
+            with contextlib.suppress(psutil.Error):
+                each.send_signal(ending)
+        psutil.wait_procs(left, GRACE_S)
 
 
 if __name__ == "__main__":

@@ -64,12 +64,12 @@ class LanguageStage(Stage[I, O]):
         if self.on_server:
             from .connection import check_server
 
-            check_server(self.settings)
+            check_server(self.settings, self.workspace)
 
     @functools.cached_property
     def backend(self) -> Backend:
         if not self.on_server:
-            return Builtin(self.settings, self.prompts)
+            return Builtin(self.settings, self.workspace, self.prompts)
         from .server import Server
 
         return Server(self.settings, self.workspace, self.prompts)

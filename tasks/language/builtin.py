@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ...storage.workspace import Workspace
 from ..engine.encoders import sentence_encoder
 from ..engine.settings import Settings
 from ..engine.stage import each
@@ -28,10 +29,10 @@ class Builtin:
     each = staticmethod(each)
     decompose = staticmethod(split_events)
 
-    def __init__(self, settings: Settings, prompts: dict[str, str]) -> None:
+    def __init__(self, settings: Settings, workspace: Workspace, prompts: dict[str, str]) -> None:
         self.settings, self.prompts = settings, prompts
         # A video's queries follow one another, so its lines are embedded once.
-        self._embed = functools.lru_cache(maxsize=16)(lambda texts: sentence_encoder(settings).embed(texts))
+        self._embed = functools.lru_cache(maxsize=16)(lambda texts: sentence_encoder(settings, workspace).embed(texts))
 
     def score(self, events: Sequence[str], lines: Sequence[str]) -> np.ndarray:
         return relevance(self._embed(tuple(events)) @ self._embed(tuple(lines)).T)

@@ -1,56 +1,83 @@
 """Reaches an OpenAI-compatible server: the one at `language.url`, or a vLLM that this process starts."""
 
+import contextlib
+import copy
 import functools
 import os
-import shutil
-from pathlib import Path
+import re
+import secrets
+from collections.abc import Iterator
 from typing import Any
 
 import openai
+import orjson
 
 from ...base.errors import RowError, UserError
-from ...model.encoders.hub import model_folder
-from ...storage.files import unique_name
 from ...storage.workspace import Workspace
 from ..engine import residents
-from ..engine.children import Child, bypass_proxy, free_port
+from ..engine.children import bypass_proxy
 from ..engine.settings import LanguageSettings, Settings
 from .backend import server_family
+from .vllm import check_vllm, start_vllm
 
-ALTERNATIVE = "or set language.url to a running server, or language.backend=builtin"
+TOKEN_BYTES = re.compile(rb', ?"bytes": ?\[[\d, ]*\]')
+"""Unused lists, twenty an answer, that would keep the garbage collector busy for a third of our time."""
 
 
 class Connection:
     def __init__(self, language: LanguageSettings, workspace: Workspace) -> None:
-        self.language = language
-        self._vllm, url = (None, language.url) if language.url else _start_vllm(language, workspace)
-        self._client = _client(url, language.timeout_s, language.retries)
+        self.language, self._vllm, url, self._key = language, None, language.url, _api_key()
+        if not url:
+            self._vllm, url = start_vllm(language, workspace, self._key)
+        self.url, self._client = url.rstrip("/"), _client(url, self._key, language.timeout_s, language.retries)
 
     @property
     def alive(self) -> bool:
         return self._vllm is None or self._vllm.running
 
-    def chat(self, prompt: str, **options: Any) -> dict[str, Any]:
-        """The first choice of a greedy completion. The client backs off on time-outs, 429 and 5xx."""
-        body = {"model": self.language.model, "messages": [{"role": "user", "content": prompt}], "temperature": 0}
+    def without_retries(self) -> "Connection":
+        once = copy.copy(self)
+        once._client = self._client.with_options(max_retries=0)
+        return once
+
+    def post(self, url: str, **body: Any) -> Any:
+        """The server's JSON. The client backs off on time-outs, 429 and 5xx."""
         try:
-            # The typed method checks every request and answer, which costs more than a one-token answer does.
-            answer: Any = self._client.post("/chat/completions", body=body | options, cast_to=object)
-            choice = answer["choices"][0]
-            return {"logprobs": None, "finish_reason": None} | choice | {"text": choice["message"]["content"] or ""}
+            # The typed methods check every request and answer, which costs more than a one-token answer does.
+            answer = self._client.post(url, body={"model": self.language.model} | body, cast_to=bytes)
         except (openai.AuthenticationError, openai.PermissionDeniedError, openai.NotFoundError) as error:
             raise _refusal(self._client, error) from None
         except openai.APIError as error:
-            status = getattr(error, "status_code", None)
+            status, message = getattr(error, "status_code", None), error.message.replace(self._key, "***")
             reason = f"HTTP {status}" if status else "no answer"
-            raise RowError(reason, _without_key(error.message), permanent=status in (400, 413, 422)) from None
-        except (KeyError, IndexError, TypeError, ValueError):
-            raise RowError("bad answer", "the server's answer is not a chat completion", permanent=False) from None
+            raise RowError(reason, " ".join(message.split())[:500], permanent=status in (400, 413, 422)) from None
+        with understood():
+            return orjson.loads(TOKEN_BYTES.sub(b"", answer))
+
+    def chat(self, prompt: str, **options: Any) -> dict[str, Any]:
+        """The first choice of a greedy completion."""
+        answer = self.post("/chat/completions", messages=conversation(prompt), temperature=0, **options)
+        with understood():
+            choice = answer["choices"][0]
+            return {"finish_reason": None} | choice | {"text": choice["message"]["content"] or ""}
 
     def close(self) -> None:
         self._client.close()
         if self._vllm:
             self._vllm.close()
+
+
+def conversation(prompt: str) -> list[dict[str, str]]:
+    return [{"role": "user", "content": prompt}]
+
+
+@contextlib.contextmanager
+def understood() -> Iterator[None]:
+    """An answer of another shape than the block expects fails the row."""
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, AttributeError):
+        raise RowError("bad answer", "the server's answer is not a chat completion", permanent=False) from None
 
 
 def connect(settings: Settings, workspace: Workspace) -> Connection:
@@ -62,71 +89,39 @@ def connect(settings: Settings, workspace: Workspace) -> Connection:
     return held()
 
 
-def check_server(settings: Settings) -> None:
+def check_server(settings: Settings, workspace: Workspace) -> None:
     language = settings.language
     if settings.run.scheduler:
         return  # The workers may see other servers and GPUs than this machine.
     if not language.url:
-        _vllm_program(language)
-        if not language.vllm:
-            if not residents.gpu_count():
-                raise UserError(f"vLLM needs a GPU and none was found; use a GPU machine, {ALTERNATIVE}")
-            model_folder(language.model, ["config.json"], language.revision)
-        return
-    with _client(language.url, min(language.timeout_s, 20), min(language.retries, 2)) as client:
+        return check_vllm(language, workspace)
+    with _client(language.url, _api_key(), min(language.timeout_s, 20), min(language.retries, 2)) as client:
         try:
-            served = [model.id for model in client.models.list()]
+            with understood():
+                served = [str(model["id"]) for model in orjson.loads(client.get("/models", cast_to=bytes))["data"]]
         except openai.APIConnectionError:
             raise UserError(f"no server answers at {language.url}; start it, or set language.backend=builtin") from None
         except (openai.AuthenticationError, openai.PermissionDeniedError) as error:
             raise _refusal(client, error) from None
         except openai.APIStatusError:
             return  # It is busy, or does not list its models.
+        except RowError:
+            cure = "set language.url to an OpenAI-compatible API, which usually ends in /v1"
+            raise UserError(f"{client.base_url}models answers with no JSON list of models; {cure}") from None
     if language.model not in served:
         raise UserError(f"{language.url} serves {', '.join(served)}, not {language.model}; set language.model")
 
 
-def _vllm_program(language: LanguageSettings) -> str:
-    checkout = Path(__file__).parents[2]
-    places = (
-        [language.vllm] if language.vllm else [f / ".venv-vllm/bin/vllm" for f in (Path.cwd(), checkout)] + ["vllm"]
-    )
-    if program := next((found for place in places if (found := shutil.which(place))), None):
-        return program
-    raise UserError(f"no vLLM at {places[0]}; run `make vllm` or set language.vllm to its program, {ALTERNATIVE}")
+def _api_key() -> str:
+    """Always explicit, so that a user's OPENAI_API_KEY is never sent to another service."""
+    return os.environ.get("MAMBA_VMR_API_KEY") or secrets.token_urlsafe()
 
 
-def _start_vllm(language: LanguageSettings, workspace: Workspace) -> tuple[Child, str]:
-    port, program = free_port(), _vllm_program(language)
-    command = [program, "serve", language.model, *language.vllm_args, "--host", "127.0.0.1", "--port", str(port)]
-    command += ["--revision", language.revision] if language.revision != "main" else []
-    # vLLM compiles kernels with programs from its own environment, and opens sockets for its workers on the host IP.
-    environment = {
-        "PATH": f"{Path(program).parent}{os.pathsep}{os.environ.get('PATH', '')}",
-        "VLLM_HOST_IP": "127.0.0.1",
-    }
-    child = Child(command, workspace.cache / "logs" / f"vllm-{unique_name()}.log", environment)
-    try:
-        if not child.answers(f"http://127.0.0.1:{port}/health", language.startup_timeout_s):
-            raise UserError(f"vLLM did not start: {child.last_words()}")
-    except BaseException:
-        child.close()
-        raise
-    return child, f"http://127.0.0.1:{port}/v1"
-
-
-def _client(url: str, timeout_s: float, retries: int) -> openai.OpenAI:
+def _client(url: str, key: str, timeout_s: float, retries: int) -> openai.OpenAI:
     bypass_proxy()
-    # An explicit key, so that a user's OPENAI_API_KEY is never sent to another service.
-    key = os.environ.get("MAMBA_VMR_API_KEY") or "none"
     return openai.OpenAI(base_url=url, api_key=key, timeout=timeout_s, max_retries=retries)
 
 
 def _refusal(client: openai.OpenAI, error: openai.APIStatusError) -> UserError:
     hint = "language.url and language.model" if error.status_code == 404 else "MAMBA_VMR_API_KEY"
     return UserError(f"{client.base_url} answered HTTP {error.status_code}; check {hint}")
-
-
-def _without_key(message: str) -> str:
-    key = os.environ.get("MAMBA_VMR_API_KEY")
-    return (message.replace(key, "***") if key else message)[:500]

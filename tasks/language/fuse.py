@@ -5,10 +5,12 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ...model.encoders.hub import model_folder
+from ...model.encoders.hub import Model
 from ..engine.dataset import Dataset
 from ..engine.demand import Bindings, Demand, Row, Upstream
+from ..engine.models import pinned
 from ..engine.stage import Result
+from .answers import THOUGHT
 from .backend import LanguageStage
 from .builtin import as_sentence
 from .prompts import fill
@@ -52,7 +54,7 @@ class Fuse(LanguageStage[Story, Fused]):
 
     def check(self, data: Dataset) -> None:
         super().check(data)
-        _tokenizer()
+        self._tokenizer()
 
     def bind(self, data: Dataset, upstream: Upstream, demand: Demand) -> Bindings:
         language = self.settings.language
@@ -73,6 +75,10 @@ class Fuse(LanguageStage[Story, Fused]):
         if cuts := sum(demand.column("cut").values()):
             yield f"{cuts} prompts were cut to T5's {T5_TOKENS} tokens"
 
+    def unsound(self, keys: set[str]) -> Iterable[str]:
+        stored = self.cells(keys, "narrative") if self.on_server else {}
+        return [key for key, narrative in stored.items() if THOUGHT.match(narrative)]
+
     def compute(self, rows: list[Row[Story]]) -> Iterable[Result[Fused]]:
         return self.backend.each(self.fuse, rows)
 
@@ -81,17 +87,20 @@ class Fuse(LanguageStage[Story, Fused]):
         narrative = self.backend.narrate(query, events, [line for line, _ in kept]).strip()
         prompt = fill(self.prompts["render"], query=as_sentence(query), narrative=narrative) if narrative else query
         prompt = re.sub(r"<(?=/s>|pad>|unk>|extra_id_)", "< ", prompt)  # T5's control tokens
-        encoded = _tokenizer().encode(prompt)
+        encoded = self._tokenizer().encode(prompt)
         if cut := len(encoded) > T5_TOKENS:
             # The query comes first, so it is the narrative's end that goes.
             prompt = prompt[: encoded.offsets[T5_TOKENS - 1][0]].rsplit(" ", 1)[0]
-            encoded = _tokenizer().encode(prompt)
+            encoded = self._tokenizer().encode(prompt)
         reasons = [self.backend.reason(event, line) for line, event in kept]
         return Fused(prompt, narrative, reasons, len(encoded), cut)
 
+    def _tokenizer(self) -> "Tokenizer":
+        return _tokenizer(pinned(self.workspace, T5_VOCABULARY))
+
 
 @functools.cache
-def _tokenizer() -> "Tokenizer":
+def _tokenizer(model: Model) -> "Tokenizer":
     from tokenizers import Tokenizer
 
-    return Tokenizer.from_file(str(model_folder(T5_VOCABULARY, ["tokenizer.json"]) / "tokenizer.json"))
+    return Tokenizer.from_file(str(model.folder("tokenizer.json") / "tokenizer.json"))

@@ -11,8 +11,9 @@ from ...storage.arrow import Numbers
 from ...storage.keys import digest
 from ..engine.dataset import Dataset
 from ..engine.demand import Bindings, Demand, Row, Upstream
-from ..engine.encoders import sentence_folder
+from ..engine.encoders import sentence_encoder
 from ..engine.stage import Result
+from .answers import UNANSWERED
 from .backend import LanguageStage
 
 Pairs = tuple[list[str], list[str]]
@@ -40,7 +41,7 @@ class ScoreSubtitles(LanguageStage[Pairs, Scores]):
     def check(self, data: Dataset) -> None:
         super().check(data)
         if not self.on_server:
-            sentence_folder(self.settings)
+            sentence_encoder(self.settings, self.workspace)
 
     def bind(self, data: Dataset, upstream: Upstream, demand: Demand) -> Bindings:
         decomposed, subtitles = upstream["decompose"], upstream["read-subtitles"]
@@ -53,6 +54,10 @@ class ScoreSubtitles(LanguageStage[Pairs, Scores]):
                 texts = [event.text for event in events[events_key]]
                 key = demand.add(scope.item.subject, [texts, hashed(lines_key)], (texts, lines[lines_key]))
             yield scope, key
+
+    def unsound(self, keys: set[str]) -> Iterable[str]:
+        stored = self.cells(keys, "scores") if self.on_server else {}
+        return [key for key, scores in stored.items() if UNANSWERED in scores]
 
     def compute(self, rows: list[Row[Pairs]]) -> Iterable[Result[Scores]]:
         return self.backend.each(self._score, rows)

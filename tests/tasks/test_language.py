@@ -4,13 +4,16 @@ import threading
 import numpy as np
 import psutil
 import pytest
-from mamba_vmr.base.errors import UserError
+from mamba_vmr.base.errors import RowError, UserError
+from mamba_vmr.storage import pins
+from mamba_vmr.tasks.language import server, yes_or_no
+from mamba_vmr.tasks.language.answers import UNANSWERED, yes_log_odds
 from mamba_vmr.tasks.language.fuse import Fuse
 from mamba_vmr.tasks.language.prompts import fill_quoted
 from mamba_vmr.tasks.language.score_subtitles import best_lines
-from mamba_vmr.tasks.language.server import yes_log_odds
+from mamba_vmr.tasks.language.trial import try_server
 from support.projects import Project, computed, wait_for
-from support.servers import LANGUAGE_MODEL, ScriptedChat
+from support.servers import LANGUAGE_MODEL, PAGE, ScriptedChat
 
 
 def test_the_top_lines_above_the_threshold_are_kept_in_spoken_order():
@@ -18,12 +21,15 @@ def test_the_top_lines_above_the_threshold_are_kept_in_spoken_order():
     assert best_lines(np.array([0.5, 0.2]), 3, 0.5) == []
 
 
-def test_a_score_is_finite_whatever_the_top_tokens():
+def test_a_score_is_finite_if_yes_or_no_is_listed_and_a_failure_otherwise():
     def odds(**top):
-        return yes_log_odds([{"token": token, "logprob": value} for token, value in top.items()])
+        return yes_log_odds(list(top.items()))
 
     assert odds(Yes=math.log(0.3), yes=math.log(0.3), No=math.log(0.2)) == pytest.approx(math.log(3))
-    assert -30 <= odds(No=-0.1, Maybe=-5) < -4 and -30 <= odds(No=0.0, Yes=-9999) < -20 and odds() == odds(A=-1) == -30
+    assert -30 < odds(No=-0.1, Maybe=-5) < -4 and -30 < odds(No=0.0, Yes=-9999) < -20
+    for top in ({}, {"A": -1}, {"<think>": 0.0, "No": -20}, {"<th": 0.0, "No": -20}):
+        with pytest.raises(RowError):
+            odds(**top)
 
 
 def test_users_text_stays_text_in_a_prompt():
@@ -95,6 +101,90 @@ def test_a_failed_request_is_a_row_and_blocks_only_its_dependants(fresh, chat, m
     assert fresh.run(*chat.overrides, until="fuse", retry_failed=True).failures == []
 
 
+def test_many_pairs_go_in_a_request_with_the_same_scores_and_keys(fresh, chat, tmp_path):
+    fresh.run(*chat.overrides, until="fuse")
+    singles = sum("logprobs" in request for request in chat.requests)
+    batched, chat.batches, chat.requests = Project(fresh.folder, workspace=tmp_path / "batched"), True, []
+    batched.run(*chat.overrides, until="fuse")
+    assert batched.content() == fresh.content()
+    assert sum("logprobs" in request for request in chat.requests) < singles / 3
+    keys = "SELECT key FROM rows_score_subtitles UNION SELECT key FROM rows_fuse ORDER BY key"
+    assert batched.sql(keys) == fresh.sql(keys)
+
+
+@pytest.mark.parametrize(("fault", "reason"), [(400, "HTTP 400"), ("think", "not an answer")])
+def test_a_prompt_that_spoils_a_batch_fails_only_its_own_row(fresh, chat, fault, reason):
+    fresh.edit_query("train", 0, query="a unicorn")
+    chat.batches, chat.fails_on, chat.delay_s = True, ('Event: "a unicorn"', fault), 0.02
+    summary = fresh.run(*chat.overrides, until="score-subtitles")
+    assert [failure.reason for failure in summary.failures] == [reason]
+
+
+@pytest.mark.parametrize(
+    ("prompt", "fault", "stage", "reason"),
+    [
+        ("Yes or No", "no logprobs", "score-subtitles", "no log-probabilities"),
+        ("Yes or No", "think", "score-subtitles", "not an answer"),
+        ("Yes or No", "html", "score-subtitles", "bad answer"),
+        ("narrative", "think", "fuse", "not an answer"),
+    ],
+)
+def test_what_is_no_answer_fails_its_row_until_the_server_is_mended(fresh, chat, prompt, fault, stage, reason):
+    chat.fails_on = (prompt, fault)
+    assert fresh.run(*chat.overrides, until="fuse").status == "failed" and not fresh.files(stage)
+    assert fresh.sql("SELECT DISTINCT stage, reason FROM failures") == [(stage, reason)]
+    with pytest.raises(UserError, match=reason):
+        try_server(fresh.settings(*chat.overrides), fresh.workspace)
+    chat.fails_on = None
+    assert fresh.run(*chat.overrides, until="fuse").status == "complete"
+    assert "one pair a request" in try_server(fresh.settings(*chat.overrides), fresh.workspace)
+
+
+def test_stored_rows_without_an_answer_are_computed_again_with_what_follows(fresh, chat, tmp_path, monkeypatch):
+    calm = Project(fresh.folder, workspace=tmp_path / "calm")
+    calm.run(*chat.overrides, until="fuse")
+    with monkeypatch.context() as released:  # As release 0.1 read these answers.
+        released.setattr(yes_or_no, "yes_log_odds", lambda top: yes_log_odds(top) if top else -30.0)
+        released.setattr(server, "prose", lambda choice: choice["text"])
+        chat.fails_on = ("Yes or No", "no logprobs")
+        fresh.run(*chat.overrides, until="fuse")
+        assert fresh.sql("SELECT DISTINCT score FROM subtitle_scores") == [(UNANSWERED,)]
+        chat.fails_on = ("narrative", "think")
+        fresh.run(*chat.overrides, until="fuse")
+        assert fresh.sql("FROM prompts WHERE prompt LIKE '%<think>%'")
+    chat.fails_on = None
+    assert computed(fresh.run(*chat.overrides, until="fuse")).keys() == {"fuse"}
+    assert fresh.content() == calm.content()
+    assert not computed(fresh.run(*chat.overrides, until="fuse"))
+
+
+@pytest.mark.parametrize("models", [PAGE, b"", b"{", [1], {"data": None}, {"data": ["scripted"]}])
+def test_an_address_that_lists_no_models_gets_one_line(fresh, chat, models):
+    chat.models = models
+    with pytest.raises(UserError, match=r"/v1/models answers with no JSON list of models; set language\.url"):
+        fresh.run(*chat.overrides)
+
+
+def test_a_failed_start_shows_its_root_cause_and_the_key_is_in_no_argument(fresh):
+    log = [
+        "\033[0;36m(EngineCore_DP0 pid=7)\033[0;0m ERROR 01-02 10:00:00 [core.py:1006] ValueError: Free memory is low",
+        "(APIServer pid=5) Traceback (most recent call last):",
+        "(APIServer pid=5)     raise RuntimeError(",
+        "(APIServer pid=5) RuntimeError: Engine core initialization failed. See root cause above.",
+        "[rank0]:[W102 10:00:01] Warning: destroy_process_group() was not called",
+    ]
+    (fresh.folder / "log").write_text("\n".join(log))
+    (vllm := fresh.folder / "vllm").write_text(
+        f'#!/bin/sh\ncd {fresh.folder}\necho "$VLLM_API_KEY" > key\necho "$@" > arguments\ncat log\nexit 1\n'
+    )
+    vllm.chmod(0o755)
+    with pytest.raises(UserError, match=r"^vLLM did not start: ValueError: Free memory is low; see .*\.log$"):
+        fresh.run("language.backend=server", f"language.model={LANGUAGE_MODEL}", f"language.vllm={vllm}")
+    key, arguments = ((fresh.folder / name).read_text().strip() for name in ("key", "arguments"))
+    assert len(key) > 30 and key not in arguments
+    assert f"--revision {pins.find(fresh.workspace, LANGUAGE_MODEL, 'main').commit}" in arguments
+
+
 def test_a_server_that_is_down_or_serves_another_model_stops_the_run_before_any_work(fresh, chat):
     with pytest.raises(UserError, match="serves scripted, not llama"):
         fresh.run(*chat.overrides, "language.model=llama")
@@ -105,8 +195,8 @@ def test_a_server_that_is_down_or_serves_another_model_stops_the_run_before_any_
     assert not fresh.location.exists()
 
 
-def test_a_real_server_is_started_then_stopped_before_real_diffusers_renders(
-    serve_program, rendered, data, tmp_path, monkeypatch
+def test_llama_cpp_is_started_then_stopped_before_real_diffusers_renders(
+    llama_program, rendered, data, tmp_path, monkeypatch
 ):
     from mamba_vmr.tasks.priors.render import Render
 
@@ -126,7 +216,7 @@ def test_a_real_server_is_started_then_stopped_before_real_diffusers_renders(
     server = [
         "language.backend=server",
         f"language.model={LANGUAGE_MODEL}",
-        f"language.vllm={serve_program}",
+        f"language.vllm={llama_program}",
         "language.vllm_args=[]",
         "language.timeout_s=600",
         "language.retries=0",
