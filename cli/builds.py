@@ -124,10 +124,10 @@ def calibrate(
 
 def up(port: Annotated[int, typer.Option(min=1, max=65535)] = 4200, workspace: Place = None) -> None:
     """Start a Prefect server, a pool, the deployments and a worker, until Ctrl-C."""
-    from ..flows.server import serve_deployments
+    from ..flows.up import serve_deployments
 
-    def on_ready(url: str) -> None:
-        print(f"Ready at {url.removesuffix('/api')}. In another terminal:\n  export PREFECT_API_URL={url}")
+    def on_ready(url: str, login: str) -> None:
+        print(f"Ready at {url.removesuffix('/api')}. In another terminal:\n  export PREFECT_API_URL={url}\n  {login}")
         print("  prefect deployment run build-priors/tvr --watch", flush=True)
 
     say("starting Prefect")

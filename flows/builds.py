@@ -6,39 +6,37 @@ queries ──> decompose ──> score-subtitles ──> fuse ──> render �
 videos ───> embed-videos, or import features ────────────────────────────────────┘
 """
 
-from prefect import flow
-
-from .runs import Overrides, run_config
+from .runs import Config, Overrides, Place, deployed, run_config
 
 PRIORS = ("read-subtitles", "decompose", "score-subtitles", "fuse", "render", "embed-priors")
 FEATURES = ("read-subtitles", "decompose", "embed-text", "embed-videos")
 
 
-@flow(name="build-priors")
-def build_priors(config: str, workspace: str | None = None, overrides: Overrides = None) -> str:
+@deployed("build-priors")
+def build_priors(config: Config, workspace: Place = None, overrides: Overrides = None) -> str:
     """Queries and subtitles to priors. It needs no videos."""
     return run_config(PRIORS, config, workspace, overrides)
 
 
-@flow(name="extract-features")
-def extract_features(config: str, workspace: str | None = None, overrides: Overrides = None) -> str:
+@deployed("extract-features")
+def extract_features(config: Config, workspace: Place = None, overrides: Overrides = None) -> str:
     """Videos, queries and subtitles to vectors."""
     return run_config(FEATURES, config, workspace, overrides)
 
 
-@flow(name="train")
-def train(config: str, workspace: str | None = None, overrides: Overrides = None) -> str:
+@deployed("train")
+def train(config: Config, workspace: Place = None, overrides: Overrides = None) -> str:
     """Stored priors and features to a checkpoint."""
     return run_config(["train"], config, workspace, overrides)
 
 
-@flow(name="evaluate")
-def evaluate(config: str, workspace: str | None = None, overrides: Overrides = None) -> str:
+@deployed("evaluate")
+def evaluate(config: Config, workspace: Place = None, overrides: Overrides = None) -> str:
     """A stored checkpoint to predictions and metrics."""
     return run_config(["evaluate"], config, workspace, overrides)
 
 
-@flow(name="pipeline")
-def pipeline(config: str, workspace: str | None = None, overrides: Overrides = None) -> str:
+@deployed("pipeline")
+def pipeline(config: Config, workspace: Place = None, overrides: Overrides = None) -> str:
     """Every stage."""
     return run_config([*PRIORS, *FEATURES, "train", "evaluate"], config, workspace, overrides)

@@ -52,9 +52,11 @@ class DaskTasks(LocalTasks):
 @contextlib.contextmanager
 def dask_tasks(scheduler: str | None, workers: int, gpus: int) -> Iterator[DaskTasks]:
     with contextlib.ExitStack() as stack:
-        address = scheduler or stack.enter_context(_local_cluster(workers, gpus)).scheduler_address
+        # Dask runs whatever reaches its port. Our own cluster takes only a certificate that is made for this run.
+        security = distributed.Security() if scheduler else distributed.Security.temporary()
+        address = scheduler or stack.enter_context(_local_cluster(workers, gpus, security)).scheduler_address
         try:
-            runner = stack.enter_context(DaskTaskRunner(address=address))
+            runner = stack.enter_context(DaskTaskRunner(address=address, client_kwargs={"security": security}))
             client = runner.client
         except OSError as error:
             raise UserError(f"run.scheduler: no Dask scheduler answers at {address}") from error
@@ -63,12 +65,13 @@ def dask_tasks(scheduler: str | None, workers: int, gpus: int) -> Iterator[DaskT
         yield DaskTasks(runner, is_local=not scheduler)
 
 
-def _local_cluster(workers: int, gpus: int) -> Any:
+def _local_cluster(workers: int, gpus: int, security: distributed.Security) -> Any:
     devices = (os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(gpus)))).split(",")
     loopback = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    loopback |= {"protocol": "tls", "security": security}
 
     def worker(number: int) -> dict[str, Any]:
-        environment = {"CUDA_VISIBLE_DEVICES": devices[number % len(devices)] if gpus else ""}
+        environment = {"CUDA_VISIBLE_DEVICES": devices[number] if gpus else ""}
         options = {
             "nthreads": 1,
             "memory_limit": 0,
@@ -82,5 +85,8 @@ def _local_cluster(workers: int, gpus: int) -> Any:
     quiet: Any = logging.ERROR
     # These must be set before a worker starts. Dask's own default is 1.
     threads = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS"], max(1, (os.cpu_count() or 1) // workers))
-    with dask.config.set({f"distributed.nanny.pre-spawn-environ.{name}": n for name, n in threads.items()}):
-        return distributed.SpecCluster({n: worker(n) for n in range(workers)}, scheduler, silence_logs=quiet)
+    config = {f"distributed.nanny.pre-spawn-environ.{name}": n for name, n in threads.items()}
+    config |= {f"distributed.{role}.http.routes": [] for role in ("scheduler", "worker")}  # These have no login.
+    with dask.config.set(config):
+        specs = {number: worker(number) for number in range(workers)}
+        return distributed.SpecCluster(specs, scheduler, silence_logs=quiet, security=security)

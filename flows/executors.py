@@ -5,7 +5,7 @@ import importlib.util
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from prefect import task
+from prefect import get_run_logger, task
 from prefect.cache_policies import NO_CACHE
 
 from ..base.errors import UserError
@@ -22,7 +22,13 @@ def _may_pass(_task: Any, _run: Any, state: Any) -> bool:
 # Prefect's own cache is off: it cannot know that a file changed or was deleted. The stored rows decide what is done.
 @task(cache_policy=NO_CACHE, persist_result=False, retry_condition_fn=_may_pass)
 def compute_shard(shard: Shard, on_row: OnRow | None = None) -> Outcome:
-    return shard.run(on_row)
+    return shard.run(on_row or _log_progress)
+
+
+def _log_progress(_share: float | None = None, doing: str = "") -> None:
+    """A Dask worker cannot reach the run's observer."""
+    if doing:
+        get_run_logger().info("%s", doing)
 
 
 def task_for(shard: Shard) -> Any:
@@ -40,6 +46,8 @@ def executor_for(settings: Settings, observer: Observer) -> Iterator[Executor]:
     """Dask if there is a scheduler, several workers are asked for, or this machine has several GPUs."""
     run, has_dask = settings.run, importlib.util.find_spec("prefect_dask") is not None
     gpus = 0 if run.device == "cpu" or run.scheduler else residents.gpu_count()
+    if gpus and (run.workers or 1) > gpus:
+        raise UserError(f"run.workers is {run.workers}, but each needs a GPU of its own and this machine has {gpus}")
     if not has_dask and (run.scheduler or (run.workers or 1) > 1):
         raise UserError("run.scheduler and run.workers need Dask; install the `dask` extra")
     if not has_dask and gpus > 1:

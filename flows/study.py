@@ -1,25 +1,27 @@
 """The ablation flow: each variant and seed is a build that shares every row it can."""
 
+from typing import Annotated
+
 from prefect import flow
-from prefect.artifacts import create_table_artifact
+from pydantic import Field
 
 from ..storage.workspace import Workspace
 from ..tasks.engine.config import load_settings
 from ..tasks.engine.runner import Observer
 from ..tasks.study.ablation import Ablation
 from ..tasks.study.tables import ablation_rows, load_study
-from .runs import Overrides, RunObserver, execute, in_flow_run
+from .runs import Config, Overrides, Place, RunObserver, deployed, execute, in_flow_run, table
 
 
-@flow(name="ablate")
+@deployed("ablate")
 def ablate(
-    config: str,
-    workspace: str | None = None,
+    config: Config,
+    workspace: Place = None,
     overrides: Overrides = None,
-    variants: list[str] | None = None,
-    seeds: int = 1,
+    variants: Annotated[list[str] | None, Field(description="Variants or groups. By default all that can run.")] = None,
+    seeds: Annotated[int, Field(ge=1, description="How many times each variant is trained.")] = 1,
 ) -> list[dict]:
-    """`variants` are names of variants or of their groups. Without any, all that this machine can run."""
+    """The paper's ablations. Variants share every row that they can."""
     ablation = Ablation(load_settings(config, overrides or ()), Workspace.chosen(workspace), variants or (), seeds)
     observer = RunObserver()
     for cost in ablation.costs:
@@ -35,11 +37,11 @@ def ablate_prepared(ablation: Ablation, terminal: Observer) -> list[dict]:
 
 @flow(name="report")
 def publish_results(headline: list[dict]) -> None:
-    create_table_artifact(headline, "results", "Results, in percent")
+    table("results", "Results, in percent", headline)
 
 
-def _run(ablation: Ablation, observer: Observer) -> list[dict]:
+def _run(ablation: Ablation, observer: RunObserver) -> list[dict]:
     ablation.run(lambda pipeline: execute(pipeline, observer), observer)
     rows = ablation_rows(load_study(ablation.settings, ablation.workspace))
-    create_table_artifact(rows, "ablations", "Ablations, in percent, with 95% intervals")
+    table("ablations", f"Ablations, in percent, with 95% intervals ({ablation.settings.dataset.name})", rows)
     return rows

@@ -20,7 +20,13 @@ def own_environment(tmp_path_factory):
         patch.setenv("HF_HOME", os.environ.get("HF_HOME", str(Path.home() / ".cache/huggingface")))
         patch.setenv("XDG_CACHE_HOME", str(home / "cache"))
         patch.setenv("PREFECT_HOME", str(home / "prefect"))
-        for name in ("MAMBA_VMR_WORKSPACE", "MAMBA_VMR_DATA", "MAMBA_VMR_API_KEY", "PREFECT_API_URL"):
+        for name in (
+            "MAMBA_VMR_WORKSPACE",
+            "MAMBA_VMR_DATA",
+            "MAMBA_VMR_API_KEY",
+            "PREFECT_API_URL",
+            "PREFECT_API_AUTH_STRING",
+        ):
             patch.delenv(name, raising=False)
         yield
 

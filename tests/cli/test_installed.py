@@ -1,6 +1,5 @@
 """The package as users install it, away from the checkout."""
 
-import contextlib
 import shutil
 import subprocess
 import sys
@@ -8,8 +7,8 @@ import sysconfig
 from pathlib import Path
 
 import pytest
-from mamba_vmr.tasks.engine.children import Child, free_port
-from support.projects import command, wait_for
+from support.projects import command
+from support.servers import up
 
 ROOT = Path(__file__).parents[2]
 
@@ -56,15 +55,8 @@ def test_demo_and_up_work_beside_a_users_own_model_py(tmp_path, source):
     assert str(environment) in run(
         environment / "bin/python", "-c", "import mamba_vmr.model as m; print(m.__file__)", cwd=home
     )
-    program, port = environment / "bin/mamba-vmr", free_port()
-    with contextlib.chdir(home):
-        up = Child(
-            [str(program), "up", "--port", str(port)], tmp_path / "up.log", {"PREFECT_HOME": str(tmp_path / "prefect")}
-        )
-    with contextlib.closing(up):
-        wait_for(lambda: "Ready at" in up.log.read_text() or not up.running, 300)
-        assert up.running, up.log.read_text()
-        server = {"PREFECT_API_URL": f"http://127.0.0.1:{port}/api"}
+    program = environment / "bin/mamba-vmr"
+    with up(home, program) as (_, server):
         assert "is in cartoon-09 from" in command("demo", cwd=home, program=program, env=server).stdout
         parameters = ["-p", "config=mamba-vmr-demo/demo.toml", "-p", "workspace=mamba-vmr-demo/workspace"]
         line = ["-m", "prefect", "deployment", "run", "evaluate/tvr", "--watch", "--watch-interval", 1, *parameters]

@@ -1,52 +1,92 @@
-import json
+import contextlib
+import re
+import shutil
+import signal
+import sqlite3
 import urllib.request
 
+import psutil
 import pytest
+from mamba_vmr.base.errors import UserError
 from mamba_vmr.storage import leases
-from support.projects import BIN, Project, command
+from support.projects import Project, gone, wait_for
+from support.servers import LANGUAGE_MODEL, http_status, up
+from support.servers import prefect_call as api
 
 
-def api(environment, path, body):
-    request = urllib.request.Request(
-        environment["PREFECT_API_URL"] + path, json.dumps(body).encode(), {"Content-Type": "application/json"}
-    )
-    with urllib.request.urlopen(request) as response:
-        return json.load(response)
+def start(environment, deployment, **parameters):
+    known = api(environment, f"/deployments/name/{deployment}")
+    return api(environment, f"/deployments/{known['id']}/create_flow_run", {"parameters": parameters})["id"]
 
 
-def test_build_priors_tvr_completes_on_a_real_server_and_worker(prefect_up, data):
+def state(environment, run):
+    return api(environment, f"/flow_runs/{run}")["state"]
+
+
+def cards(environment, flow_run):
+    wanted = {"flow_run_id": {"any_": [str(flow_run)]}, "type": {"any_": ["table", "progress"]}}
+    return api(environment, "/artifacts/filter", {"artifacts": wanted})
+
+
+def logs(environment, flow_run):
+    return [
+        log["message"] for log in api(environment, "/logs/filter", {"logs": {"flow_run_id": {"any_": [str(flow_run)]}}})
+    ]
+
+
+def test_the_server_needs_a_password_that_only_its_user_can_read(prefect_up, fresh):
     environment, folder = prefect_up
-    lines = (data / "tvr/tvr_val_release.jsonl").read_text().splitlines()
-    (folder / "data/tvr").mkdir(parents=True)
-    (folder / "data/tvr/tvr_train_release.jsonl").write_text("\n".join(lines[:20]))
-    (folder / "data/tvr/tvr_val_release.jsonl").write_text("\n".join(lines[20:30]))
-    subtitles = {
-        "vid_name": json.loads(lines[0])["vid_name"],
-        "sub": [{"text": "Phoebe : My ponytail!", "start": 17, "end": 19}],
-    }
-    (folder / "data/tvr/tvqa_preprocessed_subtitles.jsonl").write_text(json.dumps(subtitles))
-    overrides = 'overrides={"language.backend": "builtin", "prior": {"source": "storyboard"}}'
-    command(
-        "deployment",
-        "run",
-        "build-priors/tvr",
-        "--watch",
-        "--watch-interval",
-        1,
-        "-p",
-        overrides,
-        env=environment,
-        program=BIN / "prefect",
+    password, file = environment["PREFECT_API_AUTH_STRING"], folder / "prefect/mamba-vmr-password"
+    assert http_status(environment["PREFECT_API_URL"] + "/flows/filter", {"limit": 1}) == 401
+    assert file.read_text() == password and len(password) > 40 and file.stat().st_mode & 0o777 == 0o600
+    assert not any(password in " ".join(process.cmdline()) for process in psutil.Process().children(recursive=True))
+    assert [path for path in folder.rglob("*") if path.is_file() and password.encode() in path.read_bytes()] == [file]
+    refused = fresh.command(
+        "run", "--until", "decompose", env={"PREFECT_API_URL": environment["PREFECT_API_URL"]}, ok=False
     )
-    project = Project(folder)
-    assert project.sql("SELECT count(*) FROM priors") == [(30,)] and project.sql(
-        "SELECT kept FROM subtitle_scores"
-    ) == [(True,)]
-    artifacts = api(environment, "/artifacts/filter", {})
-    assert {"stages", "failures"} <= {artifact["key"] for artifact in artifacts}
-    assert any(
-        "30 of 30 rows" in artifact["description"] and "rows/s" in artifact["description"] for artifact in artifacts
-    )
+    assert "HTTP 401; export PREFECT_API_AUTH_STRING" in refused.stderr
+
+
+def test_stopping_up_stops_its_run_and_a_missed_night_is_not_made_up_for(fresh):
+    folder, login = fresh.folder, {"PREFECT_API_AUTH_STRING": "me:chosen"}
+    (vllm := folder / "vllm").write_text(f"#!/bin/sh\ntouch {folder}/started\nsleep 600\n")
+    vllm.chmod(0o755)
+    overrides = {"language": {"backend": "server", "model": LANGUAGE_MODEL, "vllm": str(vllm)}}
+    with up(folder, **login) as (child, environment):
+        assert environment["PREFECT_API_AUTH_STRING"] == "me:chosen" and "me:chosen" not in child.log.read_text()
+        nights = wait_for(lambda: api(environment, "/flow_runs/filter", {}))
+        run = start(environment, "build-priors/tvr", config=str(fresh.config), overrides=overrides)
+        wait_for((folder / "started").exists, 600)
+        (command,) = (
+            p for p in psutil.Process().children(recursive=True) if p.name() == "mamba-vmr" and p.cwd() == str(folder)
+        )
+        started = command.children(recursive=True)
+        command.send_signal(signal.SIGTERM)
+        wait_for(lambda: gone([command]))
+        assert gone(started)
+    with contextlib.closing(sqlite3.connect(folder / "prefect/prefect.db")) as database, database:  # Days pass.
+        past = "2020-01-01 01:00:00.000000"
+        database.execute(
+            "UPDATE flow_run SET expected_start_time = ?, next_scheduled_start_time = ? WHERE auto_scheduled",
+            [past] * 2,
+        )
+    with up(folder, **login) as (_, environment):
+        assert {state(environment, night["id"])["name"] for night in nights} == {"Missed"}
+        assert state(environment, run)["type"] == "CRASHED"
+
+
+def test_a_deployment_that_lacks_its_data_logs_one_line(prefect_up):
+    environment, folder = prefect_up
+    run = start(environment, "build-priors/activitynet")
+    (line,) = wait_for(lambda: [message for message in logs(environment, run) if "Finished in state" in message], 600)
+    assert "dataset.train" in line and "\n" not in line and state(environment, run)["type"] == "FAILED"
+    assert [message for message in logs(environment, run) if "dataset.train" in message] == [line]
+    assert "Traceback" not in (folder / "up.log").read_text()
+
+
+def test_the_form_describes_every_parameter(prefect_up):
+    for deployment in api(prefect_up[0], "/deployments/filter", {}):
+        assert all(field.get("description") for field in deployment["parameter_openapi_schema"]["properties"].values())
 
 
 def test_every_flow_is_deployed_and_only_the_nightly_one_is_scheduled(prefect_up):
@@ -72,10 +112,12 @@ def test_another_site_may_not_call_the_api(prefect_up):
 def connected(prefect_up):
     from prefect.events.worker import EventsWorker
     from prefect.logging.handlers import APILogWorker
-    from prefect.settings import PREFECT_API_URL, temporary_settings
+    from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, temporary_settings
 
-    with temporary_settings({PREFECT_API_URL: prefect_up[0]["PREFECT_API_URL"]}):
-        yield
+    with temporary_settings(
+        {setting: prefect_up[0][setting.name] for setting in (PREFECT_API_URL, PREFECT_API_AUTH_STRING)}
+    ):
+        yield prefect_up[0]
         APILogWorker.drain_all()
         EventsWorker.drain_all()
 
@@ -104,6 +146,52 @@ def test_the_nightly_run_replays_edited_prompts_within_its_budget(connected, fre
     assert fresh.sql("SELECT build_id FROM latest") == [(last,)] and fresh.sql(
         "FROM prompts WHERE prompt LIKE '%We see:%'"
     )
+
+
+def test_the_nightly_run_of_a_copy_reads_the_copied_files_or_none(connected, fresh, tmp_path):
+    from mamba_vmr.flows.nightly import nightly
+
+    (fresh.folder / "prompts").mkdir()
+    fresh.run(f"language.prompts={fresh.folder / 'prompts'}", "language.match_subtitles=false", until="fuse")
+    copy = Project(shutil.copytree(fresh.folder, tmp_path / "copy"))
+    alone = shutil.copytree(fresh.location, tmp_path / "elsewhere/workspace")
+    for project, word in ((fresh, "Old"), (copy, "New")):
+        (project.folder / "prompts/render.txt").write_text(f"{word}: $query $narrative")
+    nightly(workspace=str(copy.location))
+    assert copy.sql("SELECT DISTINCT left(prompt, 4) FROM prompts WHERE narrative != ''") == [("New:",)]
+    with pytest.raises(UserError, match="did not come with it; run its config here once"):
+        nightly(workspace=str(alone))
+
+
+def test_a_run_shows_its_epochs_its_build_and_the_files_that_failed(connected, built):
+    from mamba_vmr.flows.builds import pipeline
+    from prefect.logging.handlers import APILogWorker
+
+    (broken := sorted((built.folder / "videos").glob("*.mp4"))[0]).write_bytes(b"not a video")
+    overrides = {"train.seed": 7, "dataset.name": "my_set"}
+    run = pipeline(str(built.config), str(built.location), overrides, return_state=True).state_details.flow_run_id
+    APILogWorker.drain_all()
+    shown = cards(connected, run)
+    assert all(card["description"].endswith("(my\\_set, default, seed 7)") for card in shown)
+    assert any(broken.name in card["data"] for card in shown if card["key"] == "failures")
+    assert any("1 of 1 rows" in card["description"] and "rows/s" in card["description"] for card in shown)
+    assert re.findall(r"train: (epoch . of .)", " ".join(logs(connected, run)))[0] == "epoch 1 of 2"
+
+
+@pytest.mark.parametrize(
+    ("flow", "overrides", "message"),
+    [
+        ("pipeline", {"prior.profil": "fast"}, "^overrides: unknown setting"),
+        ("pipeline", ["fast"], "^overrides fast: write it as"),
+        ("pipeline", {"dataset.videos": ""}, "with the flow build-priors$"),
+        ("train", None, "run the stages before it too$"),
+    ],
+)
+def test_the_forms_errors_name_no_flag(connected, fresh, flow, overrides, message):
+    from mamba_vmr.flows import builds
+
+    with pytest.raises(UserError, match=message):
+        getattr(builds, flow)(str(fresh.config), str(fresh.location), overrides)
 
 
 def test_a_shard_is_retried_and_keeps_the_rows_it_finished(connected, fresh, monkeypatch):

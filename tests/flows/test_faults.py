@@ -9,9 +9,13 @@ import sys
 import duckdb
 import psutil
 import pytest
+from mamba_vmr.base.errors import UserError
+from mamba_vmr.tasks.engine import residents
 from mamba_vmr.tasks.engine.children import Child, free_port
+from mamba_vmr.tasks.engine.runner import Observer
 from mamba_vmr.tasks.pipeline import graph
-from support.projects import Project, wait_for
+from support.projects import Project, gone, wait_for
+from support.servers import LANGUAGE_MODEL, http_status
 
 
 @pytest.fixture
@@ -26,10 +30,6 @@ def assert_no_row_twice(project):
         assert duckdb.sql("SELECT count(*) = count(DISTINCT key) FROM read_parquet(?)", params=[files]).fetchall() == [
             (True,)
         ]
-
-
-def gone(processes):
-    return not any(process.is_running() and process.status() != psutil.STATUS_ZOMBIE for process in processes)
 
 
 def test_kill_9_at_random_points_and_in_training(fresh, server, tmp_path):
@@ -65,10 +65,14 @@ def test_two_runs_at_once_share_the_work(fresh, built_once, server):
 def test_no_server_outlives_its_run(fresh, ending):
     (vllm := fresh.folder / "vllm").write_text(f"#!/bin/sh\nsleep 600 &\ntouch {fresh.folder}/started\nwait\n")
     vllm.chmod(0o755)
-    with fresh.start(set=["language.backend=server", f"language.vllm={vllm}"]) as run:
+    with fresh.start(
+        set=["language.backend=server", f"language.model={LANGUAGE_MODEL}", f"language.vllm={vllm}"]
+    ) as run:
         wait_for((fresh.folder / "started").exists)
         started = psutil.Process(run.pid).children(recursive=True)
         assert "sleep" in {process.name() for process in started} and any("prefect" in p.cmdline() for p in started)
+        (port,) = {p.cmdline()[p.cmdline().index("--port") + 1] for p in started if "prefect" in p.cmdline()}
+        assert http_status(f"http://127.0.0.1:{port}/api/flows/filter", {"limit": 1}) == 401
         run.send_signal(ending)
         assert "Traceback" not in run.communicate()[1] and run.returncode
     assert wait_for(lambda: gone(started), 30)
@@ -110,6 +114,29 @@ def test_a_real_scheduler_finishes_the_build_when_one_of_two_workers_is_killed(f
     assert run.returncode == 0, errors
     assert fresh.content() == calm.content()
     assert_no_row_twice(fresh)
+
+
+def test_more_workers_than_gpus_are_refused(fresh, monkeypatch):
+    from mamba_vmr.flows.executors import executor_for
+
+    monkeypatch.setattr(residents, "gpu_count", lambda: 2)
+    with (
+        pytest.raises(UserError, match=r"run\.workers is 3, .* has 2"),
+        executor_for(fresh.settings("run.workers=3"), Observer()),
+    ):
+        pass
+
+
+def test_our_own_cluster_refuses_a_client_without_its_certificate():
+    import distributed
+    from mamba_vmr.flows.cluster import dask_tasks
+
+    with dask_tasks(None, 1, 0) as executor:
+        client = executor._runner.client
+        (address,) = client.nthreads()
+        assert address.startswith("tls://127.0.0.1:") and client.submit(abs, -1).result() == 1
+        with pytest.raises((OSError, distributed.comm.core.FatalCommClosedError)):
+            distributed.Client(client.scheduler.address, security=distributed.Security.temporary(), timeout=2)
 
 
 def test_local_workers_take_every_stage_and_end_with_the_run(fresh, built_once, server):

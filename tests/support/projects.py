@@ -9,6 +9,7 @@ import sys
 import time
 from pathlib import Path
 
+import psutil
 from mamba_vmr.storage import views
 from mamba_vmr.storage.workspace import Workspace
 from mamba_vmr.tasks.engine.config import load_settings
@@ -47,6 +48,10 @@ def wait_for(condition, timeout_s=120):
         assert time.monotonic() < deadline, "timed out"
         time.sleep(0.02)
     return value
+
+
+def gone(processes):
+    return not any(process.is_running() and process.status() != psutil.STATUS_ZOMBIE for process in processes)
 
 
 def computed(summary):

@@ -5,8 +5,11 @@ import json
 import os
 import shutil
 import socket
+import subprocess
 import threading
 import time
+import urllib.error
+import urllib.request
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -15,36 +18,58 @@ from mamba_vmr.tasks.engine.children import Child, free_port
 from .projects import BIN, wait_for
 
 LANGUAGE_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PAGE = b"<!doctype html>\n<title>Sign in</title>"
+API_KEY = "a-test-key"
 
 
 def program(name):
-    return shutil.which(name) or shutil.which(name, path=BIN) or pytest.skip(f"needs `{name}` on the PATH")
+    return needed(shutil.which(name) or shutil.which(name, path=BIN), f"`{name}` on the PATH")
 
 
-@pytest.fixture(scope="session", params=["vllm", "llama.cpp"])
-def serve_program(request, tmp_path_factory):
-    """A program that takes `vllm serve`'s arguments and runs a real model."""
-    if request.param == "vllm":
-        return os.environ.get("MAMBA_VMR_TEST_VLLM") or pytest.skip(
-            "needs vLLM: set MAMBA_VMR_TEST_VLLM to its program"
-        )
+def needed(found, what):
+    """CI has every program, so that there a missing one fails the test."""
+    return found or (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
+@pytest.fixture(scope="session")
+def vllm_program():
+    return needed(os.environ.get("MAMBA_VMR_TEST_VLLM"), "vLLM: set MAMBA_VMR_TEST_VLLM to its program")
+
+
+@pytest.fixture(scope="session")
+def llama_program(tmp_path_factory):
+    """llama.cpp's server, behind the arguments of `vllm serve`."""
     server, folder = program("llama-server"), tmp_path_factory.mktemp("llama")
     from .gguf_export import export
 
     export(LANGUAGE_MODEL, folder / "model.gguf")
-    (folder / "vllm").write_text(
-        f'#!/bin/sh\nexec "{server}" -m "{folder}/model.gguf" -c 8192 -np 4 --no-webui -a "$2" "$3" "$4" "$5" "$6"\n'
-    )
+    line = f'"{server}" -m "{folder}/model.gguf" -c 8192 -np 4 --no-webui -a "$2" "$3" "$4" "$5" "$6"'
+    (folder / "vllm").write_text(f'#!/bin/sh\nLLAMA_API_KEY="$VLLM_API_KEY" exec {line}\n')
     (folder / "vllm").chmod(0o755)
     return folder / "vllm"
 
 
+def http_status(url, body=None, **headers):
+    request = urllib.request.Request(
+        url, body and json.dumps(body).encode(), {"Content-Type": "application/json"} | headers
+    )
+    try:
+        with urllib.request.urlopen(request) as response:
+            return response.status
+    except urllib.error.HTTPError as error:
+        return error.code
+
+
 class ScriptedChat:
-    """Answers like a model, from the prompt alone. `faults` are used up first: a status, `hang`, `drop` or `cut`."""
+    """Answers like a model, from the prompt alone. With `batches`, it has vLLM 0.36's route for many conversations.
+
+    `faults` are used up first: a status, `hang`, `drop`, `cut`, `html`, `think` or `no logprobs`.
+    """
 
     def __init__(self):
         self.faults, self.requests, self.port, self.busy, self.most_busy = [], [], free_port(), 0, 0
-        self.fails_on, self.key, self.delay_s = None, None, 0
+        self.fails_on, self.key, self.delay_s, self.batches = None, None, 0, False
+        self.models = {"data": [{"id": "scripted"}]}
         self.overrides = [
             "language.backend=server",
             "language.model=scripted",
@@ -57,11 +82,15 @@ class ScriptedChat:
 
         class Handler(BaseHTTPRequestHandler):
             def do_GET(self):
-                self.reply(200, {"data": [{"id": "scripted"}]})
+                self.reply(200, chat.models)
 
             def do_POST(self):
                 body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
                 chat.requests.append(body)
+                if self.path not in ["/v1/chat/completions", "/v1/chat/completions/batch"][: 1 + chat.batches]:
+                    return self.reply(404, {"detail": "Not Found"})
+                conversations = body["messages"] if self.path.endswith("/batch") else [body["messages"]]
+                prompts = [conversation[0]["content"] for conversation in conversations]
                 chat.key, chat.busy = self.headers["Authorization"], chat.busy + 1
                 chat.most_busy = max(chat.most_busy, chat.busy)
                 time.sleep(chat.delay_s)
@@ -69,22 +98,25 @@ class ScriptedChat:
                 fault = None
                 with contextlib.suppress(IndexError):
                     fault = chat.faults.pop(0)
-                if chat.fails_on and chat.fails_on[0] in body["messages"][0]["content"]:
+                if chat.fails_on and any(chat.fails_on[0] in prompt for prompt in prompts):
                     fault = chat.fails_on[1]
                 if isinstance(fault, int):
                     self.reply(fault, {"error": {"message": f"refused {chat.key}"}})
                 elif fault in ("hang", "drop"):
                     time.sleep(2 * (fault == "hang"))
+                elif fault == "html":
+                    self.reply(200, PAGE)
                 else:
-                    self.reply(200, {"choices": [chat.answer(body, cut=fault == "cut")]})
+                    choices = [chat.answer(prompt, body, fault) | {"index": n} for n, prompt in enumerate(prompts)]
+                    self.reply(200, {"choices": choices[::-1]})
 
             def reply(self, status, body):
                 with contextlib.suppress(OSError):
                     self.send_response(status)
-                    self.send_header("Content-Type", "application/json")
+                    self.send_header("Content-Type", "text/html" if body == PAGE else "application/json")
                     self.send_header("retry-after-ms", "10")
                     self.end_headers()
-                    self.wfile.write(json.dumps(body).encode())
+                    self.wfile.write(body if isinstance(body, bytes) else json.dumps(body).encode())
 
             def log_message(self, *_):
                 pass
@@ -100,20 +132,30 @@ class ScriptedChat:
         self._server.server_close()
 
     @staticmethod
-    def answer(body, cut):
-        lines = body["messages"][0]["content"].split("\n")
+    def answer(prompt, body, fault):
+        lines, cut = prompt.split("\n"), fault == "cut"
         choice = {"message": {"content": f"Said: {lines[-1]}."}, "finish_reason": "length" if cut else "stop"}
         if "response_format" in body:
             parts = json.loads(lines[-1].partition(": ")[2]).split(", then ")
             events = [{"text": part, "stated": True} for part in parts] + [{"text": "time passes", "stated": False}]
             choice["message"]["content"] = json.dumps({"events": events})[: 20 if cut else None]
-        elif body.get("logprobs"):
+        elif fault == "think":
+            top = [{"token": "<think>", "logprob": 0.0}, {"token": "Yes", "logprob": -21.0}]
+            choice |= {"message": {"content": "<think> Okay, so"}, "logprobs": {"content": [{"top_logprobs": top}]}}
+        elif body.get("logprobs") and fault != "no logprobs":
             event, line = (
-                {word for word in text.split('"')[1].lower().strip(".!?").split() if len(word) > 3}
-                for text in lines[-3:-1]
+                (
+                    {word for word in text.split('"')[1].lower().strip(".!?").split() if len(word) > 3}
+                    for text in lines[-3:-1]
+                )
+                if len(lines) > 2
+                else (set(), set())
             )
             likely, unlikely = ("Yes", " no") if event & line else (" no", "Yes")
-            top = [{"token": likely, "logprob": -0.1}, {"token": unlikely, "logprob": -2.5}]
+            top = [
+                {"token": likely, "logprob": -0.1, "bytes": list(likely.encode())},
+                {"token": unlikely, "logprob": -2.5},
+            ]
             choice["logprobs"] = {"content": [{"top_logprobs": top}]}
         return choice
 
@@ -125,18 +167,37 @@ def chat():
     server.stop()
 
 
+@contextlib.contextmanager
+def up(folder, program=BIN / "mamba-vmr", **variables):
+    """`mamba-vmr up` in `folder`. Gives it, and the variables that the lines which it prints leave in a shell."""
+    environment = {"PREFECT_HOME": str(folder / "prefect")} | variables
+    with contextlib.chdir(folder):
+        child = Child([str(program), "up", "--port", str(free_port())], folder / "up.log", environment)
+    with contextlib.closing(child):
+        wait_for(lambda: "--watch" in child.log.read_text() or not child.running, 300)
+        assert child.running, child.log.read_text()
+        exports = [line for line in child.log.read_text().splitlines() if line.startswith("  export ")]
+        script = "\n".join([*exports, "printenv PREFECT_API_URL PREFECT_API_AUTH_STRING"])
+        url, password = subprocess.check_output(["sh", "-c", script], env=os.environ | environment, text=True).split()
+        yield child, environment | {"PREFECT_API_URL": url, "PREFECT_API_AUTH_STRING": password}
+
+
 @pytest.fixture(scope="session")
 def prefect_up(tmp_path_factory):
-    """`mamba-vmr up`. Gives the environment that reaches it, and its workspace."""
-    folder, port = tmp_path_factory.mktemp("up"), free_port()
-    environment = {"PREFECT_HOME": str(folder / "prefect"), "MAMBA_VMR_DATA": str(folder / "data")}
-    line = [str(BIN / "mamba-vmr"), "up", "--port", str(port), "--workspace", str(folder / "workspace")]
-    with contextlib.chdir(folder):
-        up = Child(line, folder / "up.log", environment)
-    with contextlib.closing(up):
-        wait_for(lambda: "Ready at" in up.log.read_text() or not up.running, 300)
-        assert up.running, up.log.read_text()
-        yield environment | {"PREFECT_API_URL": f"http://127.0.0.1:{port}/api"}, folder
+    """The environment that reaches a running `up`, and its folder."""
+    folder = tmp_path_factory.mktemp("up")
+    with up(folder, MAMBA_VMR_DATA=str(folder / "data"), MAMBA_VMR_API_KEY=API_KEY) as (_, environment):
+        yield environment, folder
+
+
+def prefect_call(environment, path, body=None):
+    """Through Prefect's client, which waits for a busy database."""
+    from prefect.client.orchestration import SyncPrefectClient
+
+    with SyncPrefectClient(
+        environment["PREFECT_API_URL"], auth_string=environment["PREFECT_API_AUTH_STRING"]
+    ) as client:
+        return client.request("GET" if body is None else "POST", path, json=body).json()
 
 
 @pytest.fixture
