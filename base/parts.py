@@ -17,6 +17,10 @@ _imported: dict[str, dict[str, tuple[Path, str]]] = {}
 """For each part, the files of its modules and their hashes, as this process imported them."""
 
 
+class PartError(UserError):
+    """A user's part is broken."""
+
+
 def is_part(name: str) -> bool:
     return bool(re.fullmatch(r"\w+(\.\w+)*:\w+", name))
 
@@ -27,8 +31,10 @@ def blaming(setting: str, name: str) -> Iterator[None]:
     try:
         yield
     except (Exception, SystemExit) as error:
+        if isinstance(error, PartError):
+            raise
         cause = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
-        raise UserError(f"{setting} {name}: {cause.splitlines()[0]}") from error
+        raise PartError(f"{setting} {name}: {cause.splitlines()[0]}") from error
 
 
 def load_part(name: str) -> type:

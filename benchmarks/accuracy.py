@@ -5,8 +5,8 @@ import json
 from pathlib import Path
 
 import numpy as np
+from mamba_vmr.model.retrieval.metrics import Ranking, moment_values
 from mamba_vmr.storage.workspace import Workspace
-from mamba_vmr.tasks.evaluation.metrics import Ranking, moment_values
 from mamba_vmr.tasks.pipeline.run import Pipeline
 
 from .inputs import dataset

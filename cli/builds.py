@@ -2,18 +2,22 @@
 
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from ..base.errors import UserError
-from .options import Config, Json, Limit, Only, Place, Set, Until, names, open_config, open_workspace
+from .options import Config, Json, Limit, Only, Place, Seeds, Set, Until, names, open_config, open_workspace
 from .output import plain, print_json, print_table, say, show
 
 if TYPE_CHECKING:
     from ..tasks.pipeline.run import Pipeline, Summary
 
-METRICS = ["split", "task", "queries", *(f"R{rank}@{iou}" for iou in (0.5, 0.7) for rank in (1, 5, 10, 100)), "mIoU"]
+METRICS = {
+    ("svmr", "vcmr"): [*(f"R{rank}@{iou}" for iou in (0.5, 0.7) for rank in (1, 5, 10, 100)), "mIoU"],
+    ("vr",): ["R1", "R5", "R10", "R100"],
+    ("hd",): ["HL-min-VeryGood-mAP", "HL-min-VeryGood-Hit1"],
+}
 
 
 def demo(
@@ -74,16 +78,31 @@ def run(
     only: Only = None,
     limit: Limit = None,
     retry_failed: Annotated[bool, typer.Option("--retry-failed", help="Also try rows that failed for good.")] = False,
+    seeds: Seeds = 1,
+    name: Annotated[str | None, typer.Option(help="For `report --compare NAME` and the `results` view.")] = None,
     json: Json = False,
 ) -> None:
     """Build priors and features, train and evaluate. Only what is missing is computed."""
     from ..tasks.pipeline.graph import choose
     from ..tasks.pipeline.run import Pipeline
+    from ..tasks.pipeline.seeds import mean_headline, seeded
 
-    stages = choose(until, only)
-    _conclude(
-        _run(Pipeline(*open_config(config, set, workspace), stages, limit=limit, retry_failed=retry_failed)), json
-    )
+    (settings, place), stages, summaries = open_config(config, set, workspace), choose(until, only), []
+    if seeds == 1:
+        return _conclude(
+            _run(Pipeline(settings, place, stages, limit=limit, retry_failed=retry_failed, name=name)), json
+        )
+    for own in seeded(settings, seeds):
+        say(f"seed {own.train.seed}")
+        summaries.append(_run(Pipeline(own, place, stages, limit=limit, retry_failed=retry_failed, name=name)))
+        if summaries[-1].problem:
+            _conclude(summaries[-1], json)
+    _explain(summaries[-1])
+    builds = [{"seed": seed} | _about(summary) for seed, summary in enumerate(summaries, settings.train.seed)]
+    if json:
+        return print_json({"builds": builds, "metrics": mean_headline(summaries)})
+    print_table(builds, ["seed", "build_id", "checkpoint"])
+    _print_metrics(mean_headline(summaries))
 
 
 def predict(
@@ -168,21 +187,40 @@ def _explain(summary: "Summary") -> None:
         say(f"{example.stage}: {rows} failed ({example.reason}){link} {example.subject}: {example.message}")
 
 
+def _about(summary: "Summary") -> dict[str, Any]:
+    about = {"build_id": summary.build_id, "status": summary.status, "checkpoint": summary.checkpoint}
+    about |= {"stages": [tally.counts() for tally in summary.tallies], "metrics": summary.headline()}
+    return about | {"failures": summary.failures, "notes": summary.notes}
+
+
 def _conclude(summary: "Summary", as_json: bool) -> None:
     _explain(summary)
-    stages, metrics = [tally.counts() for tally in summary.tallies], summary.headline()
     if as_json:
-        about = {"build_id": summary.build_id, "status": summary.status, "checkpoint": summary.checkpoint}
-        print_json(about | {"stages": stages, "metrics": metrics, "failures": summary.failures, "notes": summary.notes})
+        print_json(_about(summary))
     else:
-        print_table(stages)
-        for rows in ([row for row in metrics if (row["task"] == "vr") == videos] for videos in (False, True)):
-            if rows:
-                print()
-                print_table(
-                    [row | {"task": row["task"].upper()} for row in rows], [*METRICS, "R1", "R5", "R10", "R100"]
-                )
+        print_table([tally.counts() for tally in summary.tallies])
+        _print_metrics(summary.headline())
         if summary.checkpoint:
             print(f"\ncheckpoint: {plain(summary.checkpoint)}")
     if summary.problem:
         raise UserError(f"the build failed: {summary.problem}")
+
+
+def _print_metrics(headline: list[dict[str, Any]]) -> None:
+    def line(row: dict[str, Any], names: list[str], over: str) -> dict[str, Any]:
+        place = {"split": row["split"] + "†" * (not row["held_out"]), "task": row["task"].upper()}
+        figures = {name: row[over + name] for name in names}
+        spread = {
+            name: f"{row[over + name]:.2f} ± {sd:.2f}"
+            for name in names
+            if (sd := row.get(f"{over}{name} sd")) is not None
+        }
+        return place | {"queries": f"{row[f'{over}queries']} {over}".strip()} | figures | spread
+
+    for tasks, shown in METRICS.items():
+        rows = [row for row in headline if row["task"] in tasks]
+        if lines := [line(row, shown, over) for row in rows for over in ("", "answered ") if f"{over}queries" in row]:
+            print()
+            print_table(lines)
+    if not all(row["held_out"] for row in headline):
+        print("\n† This split trained the model or chose its epoch, which flatters its figures.")

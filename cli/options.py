@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from ..storage.workspace import Workspace
     from ..tasks.engine.settings import Settings
 
-Config = Annotated[str, typer.Argument(help="A TOML file, or a shipped config: tvr, tvr-paper or activitynet.")]
+Config = Annotated[str, typer.Argument(help="A TOML file, or a shipped config, such as tvr or activitynet.")]
 Place = Annotated[
     str | None, typer.Option("--workspace", envvar="MAMBA_VMR_WORKSPACE", help="A folder or s3:// URL for all results.")
 ]
@@ -16,6 +16,7 @@ Set = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", hel
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Until = Annotated[str | None, typer.Option(metavar="STAGE", help="This stage and those that it needs.")]
 Only = Annotated[str | None, typer.Option(metavar="STAGE", help="This stage alone.")]
+Seeds = Annotated[int, typer.Option(min=1, metavar="N", help="Train N models, from train.seed up.")]
 Limit = Annotated[int | None, typer.Option(min=1, metavar="N", help="A pilot on N queries.")]
 
 

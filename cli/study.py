@@ -2,12 +2,17 @@
 
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from .options import Config, Json, Place, Set, names, open_config
+from .options import Config, Json, Place, Seeds, Set, names, open_config
 from .output import plain, print_json, print_table, say, show
+
+if TYPE_CHECKING:
+    from ..tasks.study.study import Study
+
+Split = Annotated[Literal["val", "test"] | None, typer.Option(help="By default `test`, if it has true moments.")]
 
 
 def score(
@@ -47,59 +52,83 @@ def score(
 def ablate(
     config: Config,
     variants: Annotated[list[str] | None, typer.Option(help="Variants or groups, with commas. By default all.")] = None,
-    seeds: Annotated[int, typer.Option(min=1)] = 1,
+    seeds: Seeds = 1,
+    split: Split = None,
+    out: Annotated[Path | None, typer.Option(help="Also write the report, as .tex, .md or .html.")] = None,
     plan: Annotated[bool, typer.Option("--plan", help="Only list the variants and their cost.")] = False,
     workspace: Place = None,
     set: Set = None,
     json: Json = False,
 ) -> None:
     """Run the paper's ablations. Variants share every row that they can."""
-    from ..flows.server import prefect_api
-    from ..tasks.evaluation.scores import NO_INTERVALS
     from ..tasks.pipeline.run import duration
     from ..tasks.study.ablation import Ablation
+    from ..tasks.study.documents import ablation_sheet
+    from ..tasks.study.report import Report
+    from ..tasks.study.tables import ablation_rows
     from .progress import Terminal
 
-    ablation = Ablation(*open_config(config, set, workspace), names(variants), seeds)
+    settings, place = open_config(config, set, workspace)
+    document = out and Report(place, out, config, set or ())
+    ablation = Ablation(settings, place, names(variants), seeds, split)
     if plan:
         return show(ablation.costs, json, ["variant", "rows", "seconds", "render_hours", "skipped"])
     for cost in ablation.costs:
         say(f"{cost.variant}: {cost.skipped or f'{cost.rows} rows, about {duration(cost.seconds)}'}")
     ablation.check_budget()
-    with Terminal() as terminal, prefect_api():
-        from ..flows.study import ablate_prepared
+    with Terminal() as terminal:
+        if any(cost.rows for cost in ablation.costs) or os.environ.get("PREFECT_API_URL"):
+            from ..flows.server import prefect_api
 
-        rows = ablate_prepared(ablation, terminal)
-    if not any(name.endswith(" low") for name in rows[0]):
-        say(NO_INTERVALS)
-    for row in () if json else rows:
-        for name in [name for name in row if f"{name} low" in row]:
-            row[name] = f"{row[name]:z.1f} ({row.pop(f'{name} low'):z.1f} to {row.pop(f'{name} high'):z.1f})"
-    show(rows, json)
+            with prefect_api():
+                from ..flows.study import ablate_prepared
+
+                study = ablate_prepared(ablation, terminal)
+        else:  # No task would run, so Prefect need not start.
+            study = ablation.run(lambda pipeline: pipeline.run(observer=terminal), terminal)
+    _list_stale(study)
+    if document:
+        document.write(study)
+    sheet = ablation_sheet(study, rows := ablation_rows(study))
+    for note in (sheet.title, *sheet.notes):
+        say(note)
+    show(rows if json else [dict(zip(sheet.columns, row, strict=True)) for row in sheet.rows], json)
 
 
 def report(
     config: Config,
-    out: Annotated[Path, typer.Option(help="The HTML file. Its tables go beside it as CSV.")] = Path("report.html"),
+    out: Annotated[
+        Path, typer.Option(help="An HTML file, with its tables beside it as CSV; or the main tables as .tex or .md.")
+    ] = Path("report.html"),
     compare: Annotated[
-        list[Path] | None, typer.Option(help="Another system's predictions on `val`. Repeatable.")
+        list[str] | None, typer.Option(metavar="FILE|NAME", help="Other predictions, or a named run. Repeatable.")
     ] = None,
+    split: Split = None,
     workspace: Place = None,
     set: Set = None,
     json: Json = False,
 ) -> None:
-    """Write one HTML file with a config's results, ablations, curves and timelines."""
-    from ..tasks.study.report import write_report
+    """Write a config's results, ablations, curves and timelines."""
+    from ..tasks.study.report import Report
+    from ..tasks.study.study import Study
 
-    headline = write_report(*open_config(config, set, workspace), out, compare or ())
+    settings, place = open_config(config, set, workspace)
+    document = Report(place, out, config, set or ())
+    headline = document.write(study := Study(settings, place, split, compare or ()))
+    _list_stale(study)
     if os.environ.get("PREFECT_API_URL"):
         from ..flows.server import prefect_api
 
         with prefect_api():
             from ..flows.study import publish_results
 
-            publish_results(headline)
+            publish_results(settings.dataset.name, headline)
     if json:
-        print_json({"report": out, "results": headline})
+        print_json({"report": out, "results": headline, "out_of_date": study.stale})
     else:
         print(plain(out))
+
+
+def _list_stale(study: "Study") -> None:
+    for row in study.stale:
+        say(f"{row['run']}, seed {row['seed']}, is out of date and left out: {row['out of date']}")

@@ -1,6 +1,6 @@
 """The ablation flow: each variant and seed is a build that shares every row it can."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from prefect import flow
 from pydantic import Field
@@ -9,7 +9,8 @@ from ..storage.workspace import Workspace
 from ..tasks.engine.config import load_settings
 from ..tasks.engine.runner import Observer
 from ..tasks.study.ablation import Ablation
-from ..tasks.study.tables import ablation_rows, load_study
+from ..tasks.study.study import Study
+from ..tasks.study.tables import ablation_rows
 from .runs import Config, Overrides, Place, RunObserver, deployed, execute, in_flow_run, table
 
 
@@ -20,28 +21,30 @@ def ablate(
     overrides: Overrides = None,
     variants: Annotated[list[str] | None, Field(description="Variants or groups. By default all that can run.")] = None,
     seeds: Annotated[int, Field(ge=1, description="How many times each variant is trained.")] = 1,
+    split: Annotated[Literal["val", "test"] | None, Field(description="By default `test`, if annotated.")] = None,
 ) -> list[dict]:
     """The paper's ablations. Variants share every row that they can."""
-    ablation = Ablation(load_settings(config, overrides or ()), Workspace.chosen(workspace), variants or (), seeds)
+    settings = load_settings(config, overrides or ())
+    ablation = Ablation(settings, Workspace.chosen(workspace), variants or (), seeds, split)
     observer = RunObserver()
     for cost in ablation.costs:
         observer.note(f"{cost.variant}: {cost.skipped or f'about {cost.seconds:.0f} s'}")
     ablation.check_budget()
-    return _run(ablation, observer)
+    return ablation_rows(_run(ablation, observer))
 
 
-def ablate_prepared(ablation: Ablation, terminal: Observer) -> list[dict]:
+def ablate_prepared(ablation: Ablation, terminal: Observer) -> Study:
     """A flow run for an ablation that a command has already planned."""
     return in_flow_run("ablate", lambda: _run(ablation, RunObserver(terminal)))
 
 
 @flow(name="report")
-def publish_results(headline: list[dict]) -> None:
-    table("results", "Results, in percent", headline)
+def publish_results(dataset: str, headline: list[dict]) -> None:
+    table("results", f"Results, in percent ({dataset})", headline)
 
 
-def _run(ablation: Ablation, observer: RunObserver) -> list[dict]:
-    ablation.run(lambda pipeline: execute(pipeline, observer), observer)
-    rows = ablation_rows(load_study(ablation.settings, ablation.workspace))
-    table("ablations", f"Ablations, in percent, with 95% intervals ({ablation.settings.dataset.name})", rows)
-    return rows
+def _run(ablation: Ablation, observer: RunObserver) -> Study:
+    study = ablation.run(lambda pipeline: execute(pipeline, observer), observer)
+    title = f"Ablations, in percent, with 95% intervals ({ablation.settings.dataset.name})"
+    table("ablations", title, ablation_rows(study))
+    return study

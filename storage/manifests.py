@@ -16,17 +16,19 @@ _QUERY = {"split": TEXT, "query_id": TEXT}
 _COLUMNS: dict[str, dict[str, Any]] = {
     "queries": _QUERY
     | {"query": TEXT, "video_id": TEXT, "spans": pa.list_(pa.list_(NUMBER)), "type": TEXT, "status": TEXT}
-    | dict.fromkeys(["decompose_key", "scores_key", "text_key", "svmr_key", "corpus_key"], TEXT),
+    | dict.fromkeys(["decompose_key", "scores_key", "text_key", "svmr_key", "corpus_key"], TEXT)
+    | {"duration_s": NUMBER, "ratings": pa.list_(pa.list_(pa.int32()))},
     "scopes": _QUERY
     | {"scope": TEXT, "kept": pa.list_(pa.int32())}
     | dict.fromkeys(["fuse_key", "render_key", "prior_key"], TEXT),
     "videos": {"video_id": TEXT, "path": TEXT, "status": TEXT}
     | dict.fromkeys(["features_key", "subtitles_key", "text_key"], TEXT),
-    "metrics": {"split": TEXT, "task": TEXT, "subset": TEXT, "metric": TEXT, "value": NUMBER, "queries": pa.int32()},
+    "metrics": {"split": TEXT, "task": TEXT, "subset": TEXT, "metric": TEXT, "value": NUMBER, "queries": pa.int32()}
+    | {"held_out": pa.bool_()},
     "failures": dict.fromkeys(["stage", "row_key", "subject", "reason", "message"], TEXT) | {"permanent": pa.bool_()},
     # Written last: a folder without it is no build.
     "build": dict.fromkeys(["kind", "status", "config_id", "config", "bindings", "model_key", "study", "variant"], TEXT)
-    | {"stages": pa.list_(TEXT), "updated": pa.timestamp("us"), "name": TEXT, "workspace": TEXT},
+    | {"stages": pa.list_(TEXT), "updated": pa.timestamp("us"), "name": TEXT, "workspace": TEXT, "method": TEXT},
 }
 SCHEMAS = {part: pa.schema({"build_id": TEXT, "dataset": TEXT} | columns) for part, columns in _COLUMNS.items()}
 EMPTY = "empty"
@@ -56,6 +58,8 @@ class BuildRecord:
     """What the user called the run."""
     workspace: str | None = None
     """Where the workspace lay at the time."""
+    method: str | None = None
+    """A hash of the prompts, models and code behind its answers. Format 1 has none."""
 
 
 def save(workspace: Workspace, record: BuildRecord, parts: dict[str, list[dict[str, Any]]]) -> None:

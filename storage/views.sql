@@ -5,7 +5,8 @@ $sources
 
 -- A data set's latest build is its newest complete one or, until there is one, its newest.
 CREATE OR REPLACE TEMP VIEW builds AS
-SELECT * EXCLUDE (bindings), kind = 'build' AND row_number() OVER (
+SELECT * EXCLUDE (bindings, method), coalesce((config ->> '$$.train.seed')::BIGINT, 0) AS seed,
+       kind = 'build' AND row_number() OVER (
     PARTITION BY dataset, kind ORDER BY status = 'complete' DESC, updated DESC) = 1 AS latest
 FROM manifest_build;
 
@@ -17,7 +18,12 @@ CREATE OR REPLACE TEMP VIEW videos AS SELECT * FROM manifest_videos SEMI JOIN la
 
 CREATE OR REPLACE TEMP VIEW scopes AS SELECT * FROM manifest_scopes SEMI JOIN latest USING (build_id);
 
-CREATE OR REPLACE TEMP VIEW metrics AS SELECT * FROM manifest_metrics SEMI JOIN latest USING (build_id);
+-- A task is stored as `svmr` and printed as SVMR. Both find it.
+CREATE OR REPLACE TEMP VIEW results AS
+SELECT coalesce(b.name, b.variant) AS name, b.seed, m.* REPLACE (m.task COLLATE NOCASE AS task)
+FROM manifest_metrics m JOIN builds b USING (build_id);
+
+CREATE OR REPLACE TEMP VIEW metrics AS SELECT * EXCLUDE (name, seed) FROM results SEMI JOIN latest USING (build_id);
 
 -- A failed build is not the latest if an earlier one completed, yet its failures are the ones to look at.
 CREATE OR REPLACE TEMP VIEW failures AS
@@ -70,8 +76,23 @@ WITH ranked AS (
     UNION ALL
     SELECT dataset, split, query_id, unnest(['vcmr', 'vr']), NULL, unnest([e.moments, e.videos])
     FROM queries q JOIN rows_evaluate e ON e.key = q.corpus_key)
-SELECT dataset, split, query_id, task, rank, coalesce(own_video, a.video) AS video_id, a.start_s, a.end_s, a.score
+SELECT dataset, split, query_id, task COLLATE NOCASE AS task, rank, coalesce(own_video, a.video) AS video_id, a.start_s, a.end_s, a.score
 FROM (SELECT *, generate_subscripts(answers, 1) AS rank, unnest(answers) AS a FROM ranked);
+
+-- The first answer's IoU with the nearest true moment. It is 0 in another video, and without an answer.
+CREATE OR REPLACE TEMP VIEW ious AS
+WITH asked AS (
+    SELECT build_id, dataset, split, query_id, query, video_id, spans,
+           unnest(['svmr', 'vcmr']) AS task, unnest([svmr_key, corpus_key]) AS key
+    FROM manifest_queries WHERE len(spans) > 0),
+firsts AS (SELECT key, moments[1] AS a FROM rows_evaluate)
+SELECT coalesce(b.name, b.variant) AS name, b.seed, q.build_id, q.dataset, split, query_id, query,
+       task COLLATE NOCASE AS task, a IS NOT NULL AS answered,
+       CASE WHEN a IS NULL OR a.video <> video_id THEN 0 ELSE list_max([
+           greatest(0, least(a.end_s, s[2]) - greatest(a.start_s, s[1]))
+           / (greatest(a.end_s, s[2]) - least(a.start_s, s[1])) FOR s IN spans]) END AS iou
+FROM asked q JOIN builds b USING (build_id) SEMI JOIN manifest_metrics USING (build_id, split, task)
+LEFT JOIN firsts USING (key);
 
 CREATE OR REPLACE TEMP VIEW stage_times AS
 SELECT stage, count(*) AS "rows", sum(seconds) / 3600 AS hours FROM ($timings) GROUP BY stage;

@@ -1,5 +1,6 @@
 """Annotation files, as the data sets' authors publish them. The format is recognised from the content."""
 
+import dataclasses
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -46,7 +47,19 @@ def _tvr(where: str, row: dict[str, Any]) -> Query:
 
 def _qvhighlights(where: str, row: dict[str, Any]) -> Query:
     spans = row.get("relevant_windows") or []
-    return make_query(where, row["qid"], row["query"], row["vid"], spans, row.get("duration"), row.get("type"))
+    query = make_query(where, row["qid"], row["query"], row["vid"], spans, row.get("duration"), row.get("type"))
+    return dataclasses.replace(query, ratings=_ratings(row, query.duration_s or 0))
+
+
+def _ratings(row: dict[str, Any], duration_s: float) -> list[list[int]] | None:
+    """Other data sets borrow this format, and leave these fields empty or on another grid. They are not scored."""
+    try:
+        rated = zip(row["relevant_clip_ids"], row["saliency_scores"], strict=True)
+        ratings = [[int(clip), int(a), int(b), int(c)] for clip, (a, b, c) in rated]
+    except (KeyError, TypeError, ValueError):
+        return None
+    fits = all(0 <= clip < duration_s // 2 < 2**20 and set(own) <= {0, 1, 2, 3, 4} for clip, *own in ratings)
+    return ratings if ratings and fits else None
 
 
 ROW_FORMATS: dict[str, Callable[[str, dict[str, Any]], Query]] = {"desc_id": _tvr, "qid": _qvhighlights}

@@ -17,6 +17,8 @@ class Query:
     """The true moments as annotated, in seconds."""
     duration_s: float | None = None
     type: str | None = None
+    ratings: Sequence[Sequence[int]] | None = None
+    """For highlight detection: the number of a two-second clip, and then each person's rating of it."""
 
     @property
     def valid_spans(self) -> list[tuple[float, float]]:

@@ -15,6 +15,7 @@ from ..text.embed_text import query_texts
 from ..training.train import MODEL, model_folder
 
 if TYPE_CHECKING:
+    from ...model.retrieval.hits import Moment
     from ...model.retrieval.retriever import Retriever
 
 RANKS = 100
@@ -30,6 +31,8 @@ class Answer(NamedTuple):
 class Answers(NamedTuple):
     moments: list[Answer]
     videos: list[Answer] | None = None
+    relevance: list[list[float]] | None = None
+    """In the query's own video: seconds, and a value from 0 to 1."""
 
 
 class Asked(NamedTuple):
@@ -99,7 +102,7 @@ class Evaluate(Stage[Asked, Answers]):
             question, scope = Question(row.input.texts[0], row.input.texts[1:], arrays), row.input.within
             if isinstance(scope, VideoKeys):
                 found = retriever.search(singles, question, RANKS, np.arange(len(own)) == own[scope], distinct=False)
-                yield Answers([Answer(None, hit.start_s, hit.end_s, hit.score) for hit in found])
+                yield Answers([Answer(None, hit.start_s, hit.end_s, hit.score) for hit in found], None, _curve(found))
             else:
                 ids, index = list(scope), indexes[id(scope)]
                 found = retriever.search(index, question, RANKS)
@@ -118,3 +121,13 @@ class Evaluate(Stage[Asked, Answers]):
         folder = model_folder(key)
         model, _ = load_checkpoint(lambda name: self.workspace.read(f"{folder}/{name}"), self.workspace.path(folder))
         return load_retriever(self.settings, model)
+
+
+def _curve(hits: "list[Moment]") -> list[list[float]]:
+    """Over all stretches of the video that were looked into. Between those of a long one, it is 0."""
+    stretches = list({id(hit.relevance): hit.relevance for hit in hits}.values())
+    points = {time_s: value for stretch in reversed(stretches) for time_s, value in stretch}
+    for edge_s in (edge_s for stretch in stretches for edge_s in (stretch[0][0] - 1e-3, stretch[-1][0] + 1e-3)):
+        if stretches[1:] and not any(other[0][0] <= edge_s <= other[-1][0] for other in stretches):
+            points[edge_s] = 0.0
+    return [list(point) for point in sorted(points.items())]

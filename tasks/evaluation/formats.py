@@ -4,7 +4,7 @@ import gc
 import itertools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
@@ -12,34 +12,70 @@ import orjson
 from ...base import limits
 from ...base.errors import UserError
 from ...base.text import json_records, read_text
+from ...model.retrieval.metrics import Ranking
 from ..datasets.records import Query
-from .metrics import Ranking
 from .pairing import pair
+from .scores import Scores
 
 TASKS = ("svmr", "vcmr", "vr")
 Answers = Mapping[str, Sequence[Sequence[tuple[str, float, float, float]]]]
 """For each task and query, its ranked video, start, end and score."""
 
 
-def read_predictions(path: Path, queries: Sequence[Query]) -> dict[str, Ranking]:
-    """The ranking for each task in the file, in the order of `queries`."""
+class Predictions(NamedTuple):
+    """A file's answers, in the order of `queries`."""
+
+    queries: Sequence[Query]
+    rankings: dict[str, Ranking]
+    saliency: Sequence[Sequence[float]] = ()
+
+    def scores(self) -> dict[str, Scores]:
+        """For each task, over the queries that have its annotations."""
+        timed = np.flatnonzero([bool(query.spans) for query in self.queries])
+        queries = [self.queries[n] for n in timed]
+        found = {
+            task: Scores.of(task, ranking if len(timed) == len(self.queries) else ranking.take(timed), queries)
+            for task, ranking in self.rankings.items()
+        }
+        if rated := [(own, query) for own, query in zip(self.saliency, self.queries, strict=False) if query.ratings]:
+            found["hd"] = Scores.of_highlights(*zip(*rated, strict=True))
+        return found
+
+
+def read_predictions(path: Path, queries: Sequence[Query]) -> Predictions:
     collecting = gc.isenabled()
     gc.disable()  # It would walk millions of new lists many times over, and they hold no cycle.
     try:
-        records = list(json_records(read_text(path, limits.ANNOTATION_BYTES), path))
-        first = records[0][1] if records else None
-        if isinstance(first, dict) and "video2idx" in first:
-            return _read_tvr(first, path, queries)
-        if not isinstance(first, dict) or "pred_relevant_windows" not in first:
+        records = [record for _, record in json_records(read_text(path, limits.ANNOTATION_BYTES), path)]
+        first = records[0] if records and isinstance(records[0], dict) else {}
+        if "video2idx" in first:
+            return Predictions(queries, _read_tvr(first, path, queries))
+        if not first.keys() & {"pred_relevant_windows", "pred_saliency_scores"}:
             raise UserError(
                 f"{path}: neither TVR predictions (`video2idx`) nor QVHighlights' (`pred_relevant_windows`)"
             )
-        counts, rows = _rows([row for _, row in records], "qid", "pred_relevant_windows", 3, str(path), queries)
-        return {"svmr": Ranking.from_rows(counts, rows, np.ones(len(rows), bool))}
+        rankings = {}
+        if "pred_relevant_windows" in first:
+            counts, rows = _rows(records, "qid", "pred_relevant_windows", 3, str(path), queries)
+            rankings["svmr"] = Ranking.from_rows(counts, rows, np.ones(len(rows), bool))
+        wanted = "pred_saliency_scores" in first and (not rankings or any(query.ratings for query in queries))
+        return Predictions(queries, rankings, _read_saliency(records, path, queries) if wanted else ())
     finally:
         records = first = None
         if collecting:
             gc.enable()
+
+
+def _read_saliency(records: list[Any], path: Path, queries: Sequence[Query]) -> list[list[float]]:
+    if not any(query.ratings for query in queries):
+        raise UserError(f"{path}: holds only saliency, and the annotations have no `saliency_scores`")
+    try:
+        curves = [list(map(float, entry["pred_saliency_scores"])) for entry in pair(records, "qid", str(path), queries)]
+        if not np.isfinite(np.concatenate(curves)).all():
+            raise ValueError
+    except (KeyError, TypeError, ValueError):
+        raise UserError(f"{path}: each entry needs `qid`, and `pred_saliency_scores` as a list of numbers") from None
+    return curves
 
 
 def _read_tvr(file: dict[str, Any], path: Path, queries: Sequence[Query]) -> dict[str, Ranking]:
@@ -81,7 +117,7 @@ def _rows(
     return np.array([len(own) for own in ranked]), values
 
 
-def to_qvhighlights(queries: Sequence[Query], answers: Answers) -> bytes:
+def to_qvhighlights(queries: Sequence[Query], answers: Answers, saliency: Sequence[list[float]]) -> bytes:
     """A query without a video of its own gets the moments in the video that ranks first in the corpus."""
     lines = []
     for index, query in enumerate(queries):
@@ -89,9 +125,8 @@ def to_qvhighlights(queries: Sequence[Query], answers: Answers) -> bytes:
         moments = ranked[index] if ranked else []
         video = query.video or (moments[0][0] if moments else None)
         windows = [moment[1:] for moment in moments if moment[0] == video]
-        lines.append(
-            orjson.dumps({"qid": query.id, "query": query.text, "vid": video, "pred_relevant_windows": windows})
-        )
+        line = {"qid": query.id, "query": query.text, "vid": video, "pred_relevant_windows": windows}
+        lines.append(orjson.dumps(line | {"pred_saliency_scores": saliency[index]}))
     return b"\n".join(lines) + b"\n"
 
 
@@ -105,9 +140,3 @@ def to_tvr(queries: Sequence[Query], answers: Answers) -> bytes:
             for query, own in zip(queries, ranked, strict=True)
         ]
     return orjson.dumps(file)
-
-
-WRITERS = {"qvhighlights": to_qvhighlights, "tvr": to_tvr}
-_VALUE = rb'(?:-?\d+|null|"(?:[^"\\]|\\.)*")'
-OPENING = rb'\{"video2idx":\{|\{"qid":%b,"query":%b,"vid":%b,"pred_relevant_windows":[^"]*\}\n' % ((_VALUE,) * 3)
-"""How the writers' files begin."""

@@ -1,12 +1,13 @@
 """A task's values for a set of queries: their means, breakdowns and intervals."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from ...model.retrieval.metrics import Ranking, Values, precision_values, task_values
 from ..datasets.records import Query
-from .metrics import Ranking, Values, precision_values, task_values
+from .highlights import highlight_values
 
 RESAMPLES = 1000
 FEWEST_VIDEOS = 10
@@ -19,48 +20,63 @@ MOMENT_LENGTHS = {"short": (0, 10), "middle": (10, 30), "long": (30, np.inf)}
 class Scores:
     queries: Sequence[Query]
     values: Values
+    answered: np.ndarray
 
     @staticmethod
     def of(task: str, ranking: Ranking, queries: Sequence[Query]) -> "Scores":
-        return Scores(queries, task_values(task, ranking, [query.spans for query in queries]))
+        return Scores(queries, task_values(task, ranking, [query.spans for query in queries]), ranking.present[:, 0])
+
+    @staticmethod
+    def of_highlights(predicted: Sequence[Sequence[float]], queries: Sequence[Query]) -> "Scores":
+        return Scores(queries, highlight_values(predicted, queries), np.array([len(own) > 0 for own in predicted]))
 
     def means(self) -> dict[str, float]:
         return {name: percent(values.mean()) for name, values in self.values.items()}
 
     def take(self, chosen: Sequence[int] | np.ndarray) -> "Scores":
-        return Scores([self.queries[i] for i in chosen], {name: values[chosen] for name, values in self.values.items()})
+        values = {name: values[chosen] for name, values in self.values.items()}
+        return Scores([self.queries[i] for i in chosen], values, self.answered[chosen])
 
     def subsets(self, verbs: Sequence[int]) -> dict[str, "Scores"]:
-        """By query type, by verb count, and the paper's multi-verb queries: those with three or more."""
-        types, counts = np.array([query.type or "" for query in self.queries]), np.clip(verbs, 1, 4)
-        masks = {f"type={name}": types == name for name in sorted(set(types.tolist())) if name}
+        """The answered queries unless all are, each type, each verb count, and the paper's multi-verb queries."""
+        types, counts = np.array([query.type or "" for query in self.queries]), np.minimum(verbs, 4)
+        masks = {} if self.answered.all() else {"answered": self.answered}
+        masks |= {f"type={name}": types == name for name in sorted(set(types.tolist())) if name}
         masks |= {f"verbs={count}{'+' * (count == 4)}": counts == count for count in range(1, 5)}
         masks["multi-verb"] = counts >= 3
         return {name: self.take(np.flatnonzero(mask)) for name, mask in masks.items() if mask.any()}
 
-    def intervals(self) -> dict[str, tuple[float, float]]:
-        """95% bootstrap intervals, if there are enough videos to resample. One video's queries are not independent."""
-        videos = np.unique([query.video or f"query {query.id}" for query in self.queries], return_inverse=True)[1]
-        if len(sizes := np.bincount(videos)) < FEWEST_VIDEOS:
-            return {}
-        draws = np.random.default_rng(0).multinomial(len(sizes), np.full(len(sizes), 1 / len(sizes)), RESAMPLES)
-        sums = np.stack([np.bincount(videos, values) for values in self.values.values()], 1)
-        bounds = np.quantile(draws @ sums / (draws @ sizes)[:, None], [0.025, 0.975], axis=0).T
-        return {name: (percent(low), percent(high)) for name, (low, high) in zip(self.values, bounds, strict=True)}
-
     def minus(self, other: "Scores") -> "Scores":
-        """The paired differences, on the queries that both have."""
-        places = {query.id: index for index, query in enumerate(other.queries)}
-        own = self.take([index for index, query in enumerate(self.queries) if query.id in places])
-        theirs = other.take([places[query.id] for query in own.queries])
-        return Scores(own.queries, {name: values - theirs.values[name] for name, values in own.values.items()})
+        """The paired differences. Both have the same queries."""
+        values = {name: values - other.values[name] for name, values in self.values.items()}
+        return Scores(self.queries, values, self.answered & other.answered)
 
-    @staticmethod
-    def average(runs: Sequence["Scores"]) -> "Scores":
-        """Over seeds, which have the same queries."""
-        return Scores(
-            runs[0].queries, {name: np.mean([run.values[name] for run in runs], 0) for name in runs[0].values}
+
+def bootstrap(seeds: Sequence[Scores]) -> dict[str, tuple[float, float]]:
+    """95% bootstrap intervals of the mean over `seeds`, if there are enough videos.
+
+    Seeds are resampled, and so are whole videos, since one video's queries are not independent.
+    """
+    videos = np.unique([query.video or f"query {query.id}" for query in seeds[0].queries], return_inverse=True)[1]
+    if len(sizes := np.bincount(videos)) < FEWEST_VIDEOS:
+        return {}
+    random = np.random.default_rng(0)
+    draws, shares = (random.multinomial(n, np.full(n, 1 / n), RESAMPLES) for n in (len(sizes), len(seeds)))
+    sums = np.array([[np.bincount(videos, values) for values in seed.values.values()] for seed in seeds])
+    means = (shares.T[:, None] * (sums @ draws.T)).mean(0) / (draws @ sizes)
+    bounds = np.quantile(means, [0.025, 0.975], axis=1).T
+    return {name: (percent(low), percent(high)) for name, (low, high) in zip(seeds[0].values, bounds, strict=True)}
+
+
+def over_seeds(figures: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    """Each figure's mean and, as `NAME sd`, its sample standard deviation if there are several seeds."""
+    found = {}
+    for name in figures[0]:
+        values = np.array([own[name] for own in figures if name in own]) / 100
+        found |= {name: percent(values.mean())} | (
+            {f"{name} sd": percent(values.std(ddof=1))} if values[1:].size else {}
         )
+    return found
 
 
 def precision_by_length(ranking: Ranking, queries: Sequence[Query]) -> dict[str, float]:

@@ -1,22 +1,51 @@
 """Turns a data set and the keys bound to it into a build's manifest."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 from ...storage.keys import digest
+from ..engine.config import override
 from ..engine.dataset import Dataset, Item, Scope, Video
 from ..engine.demand import BLOCKED, PENDING, Ledger, Upstream
 from ..engine.settings import Settings
-from ..engine.stage import printable
+from ..engine.stage import Stage, printable
 
 Parts = dict[str, list[dict[str, Any]]]
 
 
+_SERVING = {"url", "vllm", "vllm_args", "startup_timeout_s", "concurrency", "timeout_s", "retries"}
+HOW: dict[str, Any] = {
+    "run": True,
+    "language": _SERVING,
+    "prior": {"batch"},
+    "video": {"deadline_s"},
+    "evaluation": {"variants"},
+}
+"""The settings that change no result."""
+EARLIER = (None, "a model of format 1")
+"""The `method` of a format 1 build, and of one that uses its trained model."""
+FOR_RENDERS = ("score-subtitles", "fuse")
+"""The stages whose rows only a rendered prior uses."""
+
+
 def config_id(settings: Settings) -> str:
     """The same for configs that differ only in how they are run."""
-    language = {"url", "vllm", "vllm_args", "startup_timeout_s", "concurrency", "timeout_s", "retries"}
-    how = {"run": True, "language": language, "prior": {"batch"}, "video": {"deadline_s"}}
-    return digest(settings.model_dump(mode="json", exclude=how))[:16]
+    return digest(settings.model_dump(mode="json", exclude=HOW))[:16]
+
+
+def design_id(settings: Settings) -> str:
+    """Like `config_id`, and also the same for every seed, and whether or not the network's defaults are stated."""
+    rest = settings.model_dump(mode="json", exclude=HOW | {"model": True, "train": {"seed"}})
+    return digest(rest, dataclasses.asdict(settings.model.network), settings.model.preset)
+
+
+def method_id(stages: Mapping[str, Stage]) -> str:
+    """A hash of what settings do not show: the content of prompts, local models and a user's parts, and our code."""
+    train = stages["train"]
+    unseeded = type(train)(override(train.settings, {"train.seed": 0}), train.workspace)
+    unused = () if train.settings.prior.is_rendered else FOR_RENDERS
+    return digest([stage.variant for name, stage in {**stages, "train": unseeded}.items() if name not in unused])
 
 
 def bindings(data: Dataset, bound: Upstream, ledger: Ledger) -> Parts:
@@ -38,6 +67,8 @@ def query_row(item: Item, bound: Upstream) -> dict[str, Any]:
         "spans": item.query.spans,
         "type": item.query.type,
         "status": item.status,
+        "duration_s": item.query.duration_s,
+        "ratings": item.query.ratings,
         "decompose_key": known(bound, "decompose", item),
         "scores_key": known(bound, "score-subtitles", Scope(item, item.video)),
         "text_key": known(bound, "embed-text", item),

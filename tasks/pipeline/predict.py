@@ -3,22 +3,23 @@
 from pathlib import Path
 
 from ...base.errors import UserError
-from ...base.outputs import check_output
-from ...storage.files import write_atomically
+from ...storage.outputs import Outputs
 from ...storage.workspace import Workspace
 from ..engine.config import override
 from ..engine.settings import Settings
-from ..evaluation.formats import OPENING, WRITERS
-from ..evaluation.results import answers
+from ..evaluation.formats import to_qvhighlights, to_tvr
+from ..evaluation.results import answers, saliencies
 from .manifest import query_row
 from .run import Pipeline
+
+KIND = "a file of predictions"
 
 
 def prediction_pipeline(settings: Settings, workspace: Workspace, split: str, out: Path) -> Pipeline:
     """The pipeline that computes what the split still lacks. It never trains."""
     if getattr(settings.dataset, split) is None:
         raise UserError(f"dataset.{split} is not set")
-    check_output(out, "a file of predictions", OPENING)
+    Outputs(workspace, KIND).check(out)
     if split in settings.evaluation.splits:
         pipeline = Pipeline(settings, workspace)
     else:
@@ -33,8 +34,12 @@ def prediction_pipeline(settings: Settings, workspace: Workspace, split: str, ou
 def write_predictions(pipeline: Pipeline, split: str, format: str, out: Path) -> str:
     """A row for every query, in annotation order. Returns a line that says what was written."""
     items = [item for item in pipeline.data.annotated if item.split == split]
-    found = answers(pipeline.workspace, [query_row(item, pipeline.bound) for item in items])
-    write_atomically(out, WRITERS[format]([item.query for item in items], found))
+    workspace, queries = pipeline.workspace, [item.query for item in items]
+    found = answers(workspace, rows := [query_row(item, pipeline.bound) for item in items])
+    content = (
+        to_tvr(queries, found) if format == "tvr" else to_qvhighlights(queries, found, saliencies(workspace, rows))
+    )
+    Outputs(workspace, KIND).write(out, content)
     empty = sum(not any(ranked[index] for ranked in found.values()) for index in range(len(items)))
     return (
         f"wrote {len(items)} queries to {out}"

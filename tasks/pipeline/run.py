@@ -58,12 +58,13 @@ class Summary:
         return sorted(groups.values(), key=len, reverse=True)
 
     def headline(self) -> list[dict[str, Any]]:
-        """A row of metrics for each split and task."""
+        """A row of metrics for each split and task. `answered NAME` leaves out the queries without an answer."""
         rows: dict[tuple[str, str], dict[str, Any]] = {}
         for metric in self.metrics:
-            if metric["subset"] == "all":
-                place = {name: metric[name] for name in ("split", "task", "queries")}
-                rows.setdefault((metric["split"], metric["task"]), place)[metric["metric"]] = metric["value"]
+            if (prefix := {"all": "", "answered": "answered "}.get(metric["subset"])) is not None:
+                place = {name: metric[name] for name in ("split", "task", "held_out")}
+                row = rows.setdefault((metric["split"], metric["task"]), place)
+                row |= {f"{prefix}queries": metric["queries"], prefix + metric["metric"]: metric["value"]}
         return list(rows.values())
 
 
@@ -99,7 +100,13 @@ class Pipeline:
         needed = graph.with_ancestors(stages)
         self.data = load_dataset(settings, "embed-videos" in needed, limit)
         self._notes = [*self.data.notes, *(check_inputs(self.data, settings) if "train" in needed else ())]
+        self._method = manifest.method_id(self.stages) if "evaluate" in needed else None
         self._survey_all()
+        if not settings.prior.is_rendered and self.tallies["fuse"].left and not self.tallies["decompose"].left:
+            self._notes.append(
+                f"the `{settings.prior.source}` prior does not use render.txt or anything else that `fuse` reads, "
+                "so the new rows of `fuse` change no result"
+            )
 
     @property
     def notes(self) -> list[str]:
@@ -266,7 +273,7 @@ class Pipeline:
         """Store the manifest. With `reuse`, a build that says the same is kept in its place, and only marked as new."""
         parts, config_id = manifest.bindings(self.data, self.bound, self.ledger), manifest.config_id(self.settings)
         complete = status != "running" and not self.tallies["evaluate"].left
-        parts["metrics"] = metric_rows(self.workspace, parts["queries"]) if complete else []
+        parts["metrics"] = metric_rows(self.workspace, parts["queries"], self.settings.is_trained) if complete else []
         content = digest(parts, self.labels)
         earlier = [
             r for r in manifests.records(self.workspace) if (r.config_id, r.kind) == (config_id, self.labels["kind"])
@@ -283,6 +290,7 @@ class Pipeline:
             stages=self._stages_so_far(earlier),
             updated=datetime.now(UTC).replace(tzinfo=None),
             workspace=self.workspace.location,
+            method=self._method,
             **self.labels,
         )
         manifests.save(self.workspace, record, {} if same else parts)

@@ -1,30 +1,21 @@
-"""Plans and runs the variants in `variants.toml`."""
+"""Plans and runs ablation variants."""
 
-import functools
-import tomllib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from ...base.errors import UserError
+from ...base.parts import PartError
 from ...storage.workspace import Workspace
+from ..datasets.load import load_dataset
 from ..engine.config import override
 from ..engine.runner import Observer
 from ..engine.settings import Settings
-from ..pipeline.manifest import config_id
+from ..pipeline.manifest import config_id, design_id
 from ..pipeline.run import Pipeline, Summary
-
-FULL = "full"
-MEMORY = "memory"
-"""Not a build: the memory of a training step against the video's length."""
-
-
-@dataclass(frozen=True)
-class Variant:
-    group: str
-    set: dict[str, Any]
-    needs: Sequence[str] = ()
+from ..pipeline.seeds import seeded
+from .study import Study, choose_split
+from .variants import FULL, MEMORY, load_variants
 
 
 @dataclass(frozen=True)
@@ -37,25 +28,23 @@ class Cost:
     """Why it is not run."""
 
 
-@functools.cache
-def variants() -> dict[str, Variant]:
-    groups = tomllib.loads(Path(__file__).with_name("variants.toml").read_text())
-    listed = {name: Variant(group, **values) for group, members in groups.items() for name, values in members.items()}
-    return {FULL: Variant(FULL, {})} | listed
-
-
 class Ablation:
-    def __init__(self, settings: Settings, workspace: Workspace, names: Sequence[str], seeds: int) -> None:
+    def __init__(
+        self, settings: Settings, workspace: Workspace, names: Sequence[str], seeds: int, split: str | None = None
+    ) -> None:
         """`names` are variants or groups; none means all. The config as it is always runs too, as `full`."""
-        known = [*variants(), *dict.fromkeys(variant.group for variant in variants().values()), MEMORY]
+        self.variants = variants = load_variants(settings)
+        known = [*variants, *dict.fromkeys(variant.group for variant in variants.values()), MEMORY]
         if unknown := [name for name in names if name not in known]:
             raise UserError(f"no variant or group is named {unknown[0]}; they are {', '.join(dict.fromkeys(known))}")
-        if not settings.dataset.val or "val" not in settings.evaluation.splits:
-            raise UserError("dataset.val: an ablation is measured on the validation split")
-        self.settings, self.workspace, self.seeds = settings, workspace, seeds
+        # A variant without training is recorded for every seed too, at no cost, so that each seed has its pair.
+        self.settings, self.workspace, self.seeds = settings, workspace, seeds if settings.is_trained else 1
+        data = load_dataset(settings, True, None)
+        timed = {item.split for item in data.items if item.query.spans}
+        self.split = choose_split(split, timed.intersection(settings.evaluation.splits))
         self._counted: set[Any] = set()
-        self._has_subtitles = False
-        chosen = [n for n, variant in variants().items() if not names or n in (FULL, *names) or variant.group in names]
+        self._has_subtitles = data.has_subtitles
+        chosen = [n for n, variant in variants.items() if not names or n in (FULL, *names) or variant.group in names]
         self.costs = [self._cost(name) for name in chosen]
         self.costs += [Cost(MEMORY, seconds=120)] * (not names or MEMORY in names)
 
@@ -67,7 +56,7 @@ class Ablation:
                 "choose fewer, use prior.profile=draft, or raise the budget"
             )
 
-    def run(self, execute: Callable[[Pipeline], Summary], observer: Observer) -> None:
+    def run(self, execute: Callable[[Pipeline], Summary], observer: Observer) -> Study:
         problems = []
         for name in (cost.variant for cost in self.costs if not cost.skipped):
             if name == MEMORY:
@@ -76,35 +65,30 @@ class Ablation:
                 observer.note("measuring memory against length")
                 store_memory_curves(self.settings, self.workspace)
                 continue
-            for seed in self._seeds(name):
-                observer.note(f"variant {name}, seed {seed}")
-                if problem := execute(self._pipeline(name, seed)).problem:
+            for settings in seeded(self._settings(name), self.seeds):
+                observer.note(f"variant {name}, seed {settings.train.seed}")
+                if problem := execute(self._pipeline(name, settings)).problem:
                     problems.append(f"{name}: {problem}")
         if problems:
             raise UserError("; ".join(problems))
+        return Study(self.settings, self.workspace, self.split)
 
     def _settings(self, name: str) -> Settings:
-        return override(self.settings, variants()[name].set)
+        return override(self.settings, self.variants[name].set)
 
-    def _seeds(self, name: str) -> range:
-        first = self.settings.train.seed
-        return range(first, first + (self.seeds if self._settings(name).is_trained else 1))
-
-    def _pipeline(self, name: str, seed: int) -> Pipeline:
-        settings = override(self._settings(name), {"train.seed": seed})
+    def _pipeline(self, name: str, settings: Settings) -> Pipeline:
         return Pipeline(settings, self.workspace, kind="ablation", study=config_id(self.settings), variant=name)
 
     def _cost(self, name: str) -> Cost:
         try:
             if reason := self._changes_nothing(name):
                 return Cost(name, skipped=reason)
-            pipelines = [self._pipeline(name, seed) for seed in self._seeds(name)]
+            pipelines = [self._pipeline(name, settings) for settings in seeded(self._settings(name), self.seeds)]
             pipelines[0].check()
         except UserError as error:
-            if name == FULL:
+            if name == FULL or isinstance(error, PartError):
                 raise
             return Cost(name, skipped=f"cannot run here: {error}")
-        self._has_subtitles |= pipelines[0].data.has_subtitles
         rows, seconds, render_s = 0, 0.0, 0.0
         for pipeline in pipelines:
             for estimate in pipeline.plan():
@@ -122,7 +106,7 @@ class Ablation:
         inputs = (
             settings.language
             if renders
-            else settings
+            else (design_id(settings), settings.is_trained and settings.train.seed)
             if stage in ("train", "evaluate")
             else settings.language.decompose
         )
@@ -140,11 +124,6 @@ class Ablation:
             "frames": (base.prior.source in ("cogvideox", "svd"), "a rendered clip as the prior"),
             "mamba": (base.model.network.backbone == "mamba", "the Mamba backbone"),
         }
-        if lacking := [has[need][1] for need in variants()[name].needs if not has[need][0]]:
+        if lacking := [has[need][1] for need in self.variants[name].needs if not has[need][0]]:
             return f"changes nothing without {' and '.join(lacking)}"
-        same = (settings.language, settings.prior, settings.model.network) == (
-            base.language,
-            base.prior,
-            base.model.network,
-        )
-        return f"the same as {FULL}" if same and name != FULL else None
+        return f"the same as {FULL}" if design_id(settings) == design_id(base) and name != FULL else None

@@ -1,94 +1,119 @@
-"""Writes the report: one HTML file that opens offline, and its tables as CSV beside it."""
+"""Writes the report: one HTML file that opens offline with its tables as CSV beside it, or LaTeX, or Markdown."""
 
 import csv
+import io
 import math
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
-from ...base.outputs import check_output
+from ...storage.outputs import Outputs
 from ...storage.workspace import Workspace
-from ..engine.settings import Settings
-from ..evaluation.score_files import score_files
-from ..evaluation.scores import NO_INTERVALS
-from . import tables
+from ..engine.config import stated
+from ..pipeline.manifest import HOW
+from . import documents, tables
+from .runs import Table
+from .study import Study
 from .timelines import timelines
+from .variants import FULL
 
-OPENING = rb"(?s)\s*<!doctype html>.{,400}<title>Mamba-VMR on "
-CSV_OPENINGS = {
-    "results": rb"system,task,queries,R1@0\.5,",
-    "ablations": rb"variant,seeds,R1@0\.5,",
-    "subsets": rb"subset,queries,R1@0\.5,",
-    "training": rb"epoch,loss,R1@0\.5,",
-    "lengths": rb"variant,clips up to,",
-    "memory": rb"model,clips,GB\r",
+WRITERS = {".tex": documents.to_latex, ".md": documents.to_markdown}
+TABLES = {
+    "results": tables.headline_rows,
+    "ablations": tables.ablation_rows,
+    "subsets": tables.subset_rows,
+    "training": lambda study: tables.training_rows(study.runs[FULL]),
+    "lengths": tables.length_rows,
+    "memory": tables.memory_rows,
 }
 
 
-def write_report(settings: Settings, workspace: Workspace, out: Path, others: Sequence[Path] = ()) -> tables.Table:
-    """`others` are other systems' predictions on the validation split. Returns the headline table."""
-    check_output(out, "a report", OPENING)
-    files = {name: out.with_name(f"{out.stem}-{name}.csv") for name in CSV_OPENINGS}
-    for name, file in files.items():
-        check_output(file, "a report's table", CSV_OPENINGS[name])
-    study = tables.load_study(settings, workspace)
-    scored = {path.stem: score_files(settings.dataset.val or Path(), path) for path in others}
-    content = {
-        "results": tables.headline_rows(study, scored),
-        "ablations": tables.ablation_rows(study),
-        "subsets": tables.subset_rows(study),
-        "training": study.main.history,
-        "lengths": tables.length_rows(study),
-        "memory": tables.memory_rows(study),
-    }
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True, lstrip_blocks=True
-    )
-    template = environment.get_template(
-        "report.html", globals={"axis": _axis, "names": _names, "no_intervals": NO_INTERVALS}
-    )
-    page = template.render(content, study=study, timelines=timelines(study), charts=_charts(content))
-    out.parent.mkdir(parents=True, exist_ok=True)
-    out.write_text(page, "utf-8")
-    for name, rows in content.items():
-        if rows:
-            _write_csv(files[name], rows)
-    return content["results"]
+class Report:
+    def __init__(self, workspace: Workspace, out: Path, config: str = "", overrides: Sequence[str] = ()) -> None:
+        """Stops if a file is in the way. `config` and `overrides` are as the user gave them."""
+        self.out, self.config, self.overrides = out, config, overrides
+        self._pages, self._tables = Outputs(workspace, "a report"), Outputs(workspace, "a report's table")
+        self._writer = WRITERS.get(out.suffix.lower())
+        self._files = {} if self._writer else {name: out.with_name(f"{out.stem}-{name}.csv") for name in TABLES}
+        self._pages.check(out)
+        for file in self._files.values():
+            self._tables.check(file)
+
+    def write(self, study: Study) -> Table:
+        """Returns the results."""
+        content = {name: TABLES[name](study) for name in self._files or ("results", "ablations")}
+        results = documents.result_sheets(study, content["results"])
+        ablations = [documents.ablation_sheet(study, content["ablations"])] * (len(study.runs) > 1)
+        text = self._writer(results + ablations) if self._writer else self._page(study, content, results, ablations)
+        self._pages.write(self.out, text.encode(errors="backslashreplace"))
+        for name, file in self._files.items():
+            if content[name]:
+                self._tables.write(file, _to_csv(content[name]))
+            else:
+                self._tables.remove(file)
+        return content["results"]
+
+    def _page(
+        self, study: Study, content: dict[str, Table], results: list[documents.Sheet], ablations: list[documents.Sheet]
+    ) -> str:
+        environment = jinja2.Environment(
+            loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True, lstrip_blocks=True
+        )
+        settings = {key: value for key, value in stated(study.settings).items() if _changes_results(key)}
+        return environment.get_template("report.html", globals={"axis": _axis, "sheet": documents.sheet}).render(
+            content,
+            study=study,
+            result_sheets=results,
+            ablation_sheets=ablations,
+            timelines=timelines(study),
+            charts=_charts(content),
+            config=self.config,
+            overrides=[item for item in self.overrides if _changes_results(item.partition("=")[0].strip())],
+            settings=settings,
+            written=datetime.now(UTC),
+        )
 
 
-def _charts(content: dict[str, tables.Table]) -> dict[str, dict[str, list[tuple[float, float]]]]:
+def _changes_results(key: str) -> bool:
+    """The other settings say nothing about the figures, and may hold an address or a server's key."""
+    section, _, name = key.partition(".")
+    return (how := HOW.get(section, ())) is not True and name not in how
+
+
+def _charts(content: dict[str, Table]) -> dict[str, dict[str, list[tuple[float, float]]]]:
     """Each chart's lines, by name."""
+
+    def lines(rows: Table, label: str, x: str, y: str) -> dict[str, list[tuple[float, float]]]:
+        found: dict[str, list[tuple[float, float]]] = {}
+        for row in (row for row in rows if y in row):
+            found.setdefault(label.format_map(row), []).append((row[x], row[y]))
+        return found
+
     verbs = [row | {"verbs": int(row["subset"][6])} for row in content["subsets"] if row["subset"].startswith("verbs=")]
-    memory = content["memory"]
     return {
-        "verbs": {name: [(row["verbs"], row[name]) for row in verbs] for name in tables.RECALLS},
-        "loss": {"loss": [(row["epoch"], row["loss"]) for row in content["training"]]},
-        "recall": {name: [(row["epoch"], row[name]) for row in content["training"]] for name in tables.RECALLS},
-        "memory": {
-            row["model"]: [(r["clips"], r["GB"]) for r in memory if r["model"] == row["model"]] for row in memory
-        },
+        "verbs": lines(verbs, "R1@0.5", "verbs", "R1@0.5") | lines(verbs, "R1@0.7", "verbs", "R1@0.7"),
+        "loss": lines(content["training"], "seed {seed}", "epoch", "loss"),
+        "recall": lines(content["training"], "seed {seed}", "epoch", "R1@0.5"),
+        "memory": lines(content["memory"], "{model}", "clips", "GB"),
     }
 
 
-def _names(rows: tables.Table) -> list[str]:
-    return list(dict.fromkeys(name for row in rows for name in row))
-
-
-def _axis(top: float) -> list[float]:
+def _axis(top: float, whole: bool = False) -> list[float]:
     """Round ticks from 0 to at least `top`."""
-    unit = 10 ** math.floor(math.log10(max(top, 1e-9) / 4))
-    step = next(unit * factor for factor in (1, 2, 5, 10) if 5 * unit * factor >= top)
+    unit = 10 ** math.floor(math.log10((top or 1) / 4))
+    step = max(whole, next(unit * factor for factor in (1, 2, 5, 10) if 5 * unit * factor >= top))
     return [round(step * index, 10) for index in range(max(1, math.ceil(top / step)) + 1)]
 
 
-def _write_csv(path: Path, rows: tables.Table) -> None:
+def _to_csv(rows: Table) -> bytes:
     def as_text(value: Any) -> Any:
         """A spreadsheet would run text that starts like a formula."""
         return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
 
-    with path.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.DictWriter(file, _names(rows))
-        writer.writeheader()
-        writer.writerows({name: as_text(value) for name, value in row.items()} for row in rows)
+    writer = csv.DictWriter(text := io.StringIO(), list(dict.fromkeys(name for row in rows for name in row)))
+    writer.writeheader()
+    writer.writerows({name: as_text(value) for name, value in row.items()} for row in rows)
+    return text.getvalue().encode(errors="backslashreplace")

@@ -1,45 +1,44 @@
-"""Finds the stored builds of a config and of its ablations."""
+"""Finds the stored builds of a config. They count by what went into them, wherever its files lay."""
 
 import functools
 import json
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
-
-import pyarrow as pa
 
 from ...base.errors import UserError
 from ...storage import manifests
 from ...storage.damage import DamagedError, is_damaged
+from ...storage.keys import digest
 from ...storage.tables import open_table
 from ...storage.workspace import Workspace
+from ..datasets.load import load_dataset
 from ..engine.config import without_paths
+from ..engine.demand import Demand, Ledger
 from ..engine.settings import Settings
+from ..engine.stage import Stage
 from ..evaluation import results
 from ..evaluation.scores import Scores
-from ..pipeline import graph
-from ..pipeline.manifest import config_id, query_row
-from ..pipeline.run import Pipeline
-from .ablation import FULL, variants
+from ..pipeline import graph, manifest
 
 Table = list[dict[str, Any]]
 
 
 class Run:
-    """A stored build's results on the validation split."""
+    """A complete build."""
 
     def __init__(self, workspace: Workspace, record: manifests.BuildRecord) -> None:
         self.workspace, self.record = workspace, record
+        self.settings = Settings.model_validate_json(record.config)
+        self.seed = self.settings.train.seed
+        self.design = manifest.design_id(without_paths(self.settings))
         self.scores = functools.cache(self._scores)
         self._repair = "ablate" if record.study else "run"
 
     def part(self, name: str) -> Table:
         try:
             return manifests.read_part(self.workspace, self.record.build_id, name).to_pylist()
-        except (pa.ArrowInvalid, OSError) as error:
-            if is_damaged(self.workspace, file := f"builds/{self.record.build_id}/{name}.parquet"):
-                raise DamagedError(self.workspace, file, self._repair) from error
-            raise
+        except DamagedError as error:
+            raise DamagedError(self.workspace, f"builds/{self.record.build_id}/{name}.parquet", self._repair) from error
 
     def read(self, stage: str, keys: Sequence[str | None], column: str) -> dict[str, Any]:
         found = open_table(self.workspace, stage).read(filter(None, keys), column)
@@ -56,96 +55,119 @@ class Run:
             place = self.workspace.path(table.folder)
             raise UserError(f"{place} has lost {len(lost)} rows; `mamba-vmr {self._repair}` makes them again")
 
-    def _scores(self, task: str) -> tuple[Scores, Table] | None:
-        found = results.scores(self.workspace, self.rows, task)
-        self.require("evaluate", (row[results.PLACES[task][0]] for row in self.rows))
-        return found
-
-    @functools.cached_property
-    def rows(self) -> Table:
-        return [row for row in self.part("queries") if row["split"] == "val"]
-
-    @functools.cached_property
-    def is_scored(self) -> bool:
-        return any((row["split"], row["task"]) == ("val", "svmr") for row in self.part("metrics"))
-
-    @functools.cached_property
-    def settings_id(self) -> str:
-        return config_id(without_paths(Settings.model_validate_json(self.record.config)))
+    def rows(self, split: str) -> Table:
+        return self._content[1].get(split, [])
 
     @property
-    def svmr(self) -> tuple[Scores, Table]:
-        """Every run in a study has these."""
-        found = self.scores("svmr")
-        assert found is not None
-        return found
+    def data(self) -> str:
+        return self._content[0]
 
-    @property
-    def inputs(self) -> list[tuple]:
-        return [(row["query_id"], row["query"], row["video_id"], row["spans"], row["status"]) for row in self.rows]
+    @functools.cached_property
+    def unread(self) -> set[str]:
+        """The videos that failed, and so were neither trained on nor searched."""
+        return {video["video_id"] for video in self.part("videos") if video["status"] == "failed"}
+
+    @functools.cached_property
+    def splits(self) -> set[str]:
+        """Those that it has figures for."""
+        return {row["split"] for row in self.part("metrics") if row["task"] == "svmr"}
 
     @property
     def history(self) -> Table:
         stored = self.read("train", [self.record.model_key], "history")
         return json.loads(next(iter(stored.values()), "[]"))
 
+    @functools.cached_property
+    def _content(self) -> tuple[str, dict[str, Table]]:
+        queries = self.part("queries")
+        scored = {split: [row for row in queries if row["split"] == split] for split in self.splits}
+        return data_id(queries, self.part("videos")), scored
 
-def find_runs(settings: Settings, workspace: Workspace) -> tuple[Run, dict[str, list[Run]]]:
-    """The config's own run and, for each variant, a run for each seed."""
-    records = manifests.records(workspace)
-    stored = [
-        Run(workspace, record)
-        for record in records
-        if record.kind in ("build", "ablation") and record.status == "complete" and "evaluate" in record.stages
-    ]
-    stored = [run for run in stored if run.record.dataset == settings.dataset.name]
-    own, newest = config_id(settings), {}
-    twins = _twins(settings, workspace, stored)
-    studies = {own} | {run.record.config_id for run in twins}
-    for run in stored:
-        is_own = run.record.study in studies if run.record.study else run.record.config_id == own or run in twins
-        if is_own and (run.record.variant, run.settings_id) not in newest and run.is_scored:
-            newest[run.record.variant, run.settings_id] = run
-    unvaried = [run for run in newest.values() if run.record.variant in (None, FULL)]
-    # A build that cannot be read matters if it may be the config's newest.
-    for build_id in sorted(workspace.list("builds").keys() - {record.build_id for record in records}):
-        later = not unvaried or manifests.EMPTY != build_id > unvaried[0].record.build_id
-        if later and is_damaged(workspace, file := f"builds/{build_id}/build.parquet"):
-            raise DamagedError(workspace, file)
-    if not unvaried:
-        for table in (open_table(workspace, name) for name in graph.STAGES):
-            if file := table.first_damaged:  # Without its rows, a copied project's keys are unknown.
-                raise DamagedError(workspace, file)
-        raise UserError(
-            "this config has no results on a validation split yet; `run` or `ablate` it, with the same --set"
-        )
-    main = next((run for run in unvaried if run.record.kind == "build"), unvaried[0])
-    main = main if main.inputs == unvaried[0].inputs else unvaried[0]
-    runs = defaultdict(list)
-    for run in newest.values():
-        # Ablations on queries that have since changed cannot be compared.
-        if run.record.variant in variants() and run.inputs == main.inputs:
-            runs[run.record.variant].append(run)
-    return main, {name: runs[name] or [main] for name in variants() if runs[name] or name == FULL}
+    def _scores(self, split: str, task: str) -> Scores | None:
+        found = results.scores(self.workspace, self.rows(split), task)
+        self.require("evaluate", (row[key] for row in self.rows(split) for key in ("svmr_key", "corpus_key")))
+        return found
 
 
-def _twins(settings: Settings, workspace: Workspace, stored: list[Run]) -> list[Run]:
-    """The config's runs from where its files lay before: the same settings but for paths, bound to the same keys."""
-    own, settings_id = config_id(settings), config_id(without_paths(settings))
-    alike = [run for run in stored if run.record.variant in (None, FULL) and run.settings_id == settings_id]
-    if not (elsewhere := [run for run in alike if run.record.config_id != own]):
-        return []
-    here = next((run.rows for run in alike if run.record.config_id == own and run.is_scored), None)
-    if not here:
-        pipeline = Pipeline(settings, workspace)
-        here = [query_row(item, pipeline.bound) for item in pipeline.data.annotated if item.split == "val"]
-    bound = _bound(here)
-    return [run for run in elsewhere if _bound(run.rows) == bound]
+Seeds = dict[int, Run]
+"""Builds that differ in their seed alone."""
 
 
-def _bound(rows: Table) -> list[tuple]:
-    """A prediction's key hashes all that went into it, the training examples included."""
-    return [
-        (row["query_id"], row["svmr_key"], row["corpus_key"], row["type"], [list(span) for span in row["spans"]])
-        for row in rows
-    ]
+class Runs:
+    """The complete builds of a data set, newest first."""
+
+    def __init__(self, dataset: str, workspace: Workspace) -> None:
+        self.workspace, self._records = workspace, manifests.records(workspace)
+        self.all = [
+            Run(workspace, record)
+            for record in self._records
+            if record.dataset == dataset and record.kind in ("build", "ablation")
+            if record.status == "complete" and "evaluate" in record.stages
+        ]
+        self._present: dict[Any, str] = {}
+
+    def of(self, settings: Settings, like: Run | None = None) -> tuple[Seeds, dict[Run, str]]:
+        """Each seed's newest build that is up to date, and why the newest of each other seed is not.
+
+        They can be compared with `like` or, without one, with each other.
+        """
+        design = manifest.design_id(without_paths(settings))
+        if not (alike := [run for run in self.all if run.design == design and run.splits]):
+            return {}, {}
+        stages = {name: stage(settings, self.workspace) for name, stage in graph.STAGES.items()}
+        data, method = self._data(stages, alike), manifest.method_id(stages)
+        # What an earlier release built cannot be checked against today's code. It stands until something replaces it.
+        usable = [run for run in alike if run.data == data and run.record.method in (method, *manifest.EARLIER)]
+        like = like or min(usable, key=lambda run: run.record.method != method, default=None)
+        method = like.record.method if like and like.record.method in manifest.EARLIER else method
+        current: Seeds = {}
+        stale: dict[int, tuple[Run, str]] = {}
+        for run in reversed(alike):
+            if run.data != data:
+                stale[run.seed] = run, "other annotations, videos or subtitles"
+            elif run.record.method != method:
+                stale[run.seed] = run, "other prompts, models or code"
+            elif like and run.unread != like.unread:
+                stale[run.seed] = run, "other videos failed"
+            else:
+                current[run.seed] = run
+        return dict(sorted(current.items())), dict(found for seed, found in stale.items() if seed not in current)
+
+    def named(self, name: str) -> tuple[Seeds, dict[Run, str]]:
+        """Like `of`, for the builds with that name. The newest says what it stands for."""
+        runs = [run for run in self.all if run.record.name == name and run.splits]
+        kinds = {run: (run.design, run.data, run.record.method, run.unread) for run in runs}
+        current = {run.seed: run for run in reversed(runs) if kinds[run] == kinds[runs[0]]}
+        stale = {run.seed: run for run in reversed(runs) if run.seed not in current}
+        return dict(sorted(current.items())), dict.fromkeys(stale.values(), "its name was used again for another run")
+
+    def check_readable(self, after: str) -> None:
+        """A build that cannot be read matters if it is newer than `after`."""
+        for build_id in sorted(self.workspace.list("builds").keys() - {record.build_id for record in self._records}):
+            if manifests.EMPTY != build_id > after and is_damaged(self.workspace, f"builds/{build_id}/build.parquet"):
+                raise DamagedError(self.workspace, f"builds/{build_id}/build.parquet")
+
+    def _data(self, stages: dict[str, Stage], alike: list[Run]) -> str:
+        """Of the files as they are now or, where they are out of reach, as they last were."""
+        settings = stages["evaluate"].settings
+        if (key := (settings.dataset, settings.evaluation, stages["embed-videos"].variant)) not in self._present:
+            try:
+                data, ledger = load_dataset(settings, True, None), Ledger()
+            except UserError:
+                if last := next((run for run in alike if run.settings.dataset == settings.dataset), None):
+                    return last.data
+                raise
+            bound = {name: Demand(stage, ledger) for name, stage in stages.items()}
+            for name in ("read-subtitles", "embed-videos"):
+                bound[name].keys.update(stages[name].bind(data, bound, bound[name]))
+            parts = manifest.bindings(data, bound, ledger)
+            self._present[key] = data_id(parts["queries"], parts["videos"])
+        return self._present[key]
+
+
+def data_id(queries: Table, videos: Table) -> str:
+    """A hash of every split's annotations, and of the content of the videos and subtitles."""
+    return digest(
+        [[row[name] for name in ("split", "query_id", "query", "video_id", "spans", "type")] for row in queries],
+        [[row[name] for name in ("video_id", "features_key", "subtitles_key")] for row in videos],
+    )

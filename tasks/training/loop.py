@@ -22,9 +22,9 @@ from ...base.errors import RowError
 from ...model.network.config import Inputs, NetworkConfig
 from ...model.network.moments import MomentModel
 from ...model.retrieval.arrays import by_length, locate
+from ...model.retrieval.metrics import Ranking, moment_values
 from ...storage.workspace import Workspace
 from ..engine.settings import Recipe
-from ..evaluation.metrics import Ranking, moment_values
 from ..retrieval.stored import load_pairs
 from .batches import Batches
 from .checkpoints import save_checkpoint

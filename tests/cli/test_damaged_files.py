@@ -6,8 +6,9 @@ import shutil
 import pytest
 from mamba_vmr.base.errors import UserError
 from mamba_vmr.storage.damage import DamagedError
-from mamba_vmr.tasks.study.report import write_report
+from mamba_vmr.tasks.study.report import Report
 from support.projects import command
+from support.studies import study
 
 
 def sql(project, statement, **options):
@@ -41,14 +42,14 @@ def test_a_run_repairs_the_file_without_rows(built):
 
 
 def report(project):
-    return write_report(project.settings(), project.workspace, project.folder / "report.html")
+    return Report(project.workspace, project.folder / "report.html").write(study(project))
 
 
 @pytest.mark.parametrize("copied", [False, True])
 def test_the_report_names_a_damaged_file_that_it_needs(built, copied):
     if not copied:
         built.run()
-    stages = ("read-subtitles", "decompose", "embed-priors", "embed-text", "embed-videos", "train", "evaluate")
+    stages = ("read-subtitles", "decompose", "embed-videos", "train", "evaluate")
     parts = [max(built.location.glob(f"builds/[0-9]*/{part}.parquet")) for part in ("build", "queries", "videos")]
     for file in [built.files(stage)[0] for stage in stages] + parts:
         whole = file.read_bytes()

@@ -2,19 +2,14 @@ import json
 
 import pytest
 from mamba_vmr.base.errors import UserError
-from mamba_vmr.tasks.pipeline.predict import prediction_pipeline, write_predictions
 from mamba_vmr.tasks.study import tables
-from mamba_vmr.tasks.study.report import CSV_OPENINGS, write_report
-
-
-def predict(project, out, format="qvhighlights"):
-    pipeline = prediction_pipeline(project.settings(), project.workspace, "val", out)
-    pipeline.run()
-    write_predictions(pipeline, "val", format, out)
+from mamba_vmr.tasks.study.report import TABLES
+from support import studies
+from support.studies import predict
 
 
 def report(project, out):
-    write_report(project.settings(), project.workspace, out)
+    studies.report(project, out=out)
 
 
 @pytest.mark.parametrize("write", [predict, report])
@@ -49,7 +44,19 @@ def test_earlier_output_is_replaced_only_by_its_own_kind(built, tmp_path):
         predict(built, predictions, format)
         report(built, page)
     assert json.loads(predictions.read_text().splitlines()[0])["qid"] == "first"
-    assert len(list(tmp_path.glob("report-*.csv"))) == len(CSV_OPENINGS)
+    assert len(list(tmp_path.glob("report-*.csv"))) == len(TABLES)
     for write, out in ((predict, page), (report, predictions)):
         with pytest.raises(UserError, match="exists and is not"):
             write(built, out)
+
+
+def test_our_output_is_the_users_once_it_is_edited(built):
+    page, predictions = studies.report(built), predict(built, built.folder / "out.jsonl")
+    for write, out, edited in (
+        (predict, predictions, predictions),
+        (report, page, page.with_name("report-results.csv")),
+    ):
+        edited.write_text(mine := edited.read_text() + "my own last line\n")
+        with pytest.raises(UserError, match="exists and is not"):
+            write(built, out)
+        assert edited.read_text() == mine

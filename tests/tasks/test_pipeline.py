@@ -77,7 +77,7 @@ def test_a_bad_video_is_a_row_a_missing_one_is_listed_and_the_rest_completes(bui
     (built.folder / "videos/cartoon-01.mp4").unlink()
     built.edit_query("val", 0, relevant_windows=[[5, 5]])
     summary = built.run()
-    assert summary.problem == "1 of 3 rows of embed-videos failed" and summary.headline()[0]["queries"] == 6
+    assert summary.problem == "1 of 3 rows of embed-videos failed" and summary.headline()[0]["queries"] == 7
     assert "1 annotated videos are missing: cartoon-01" in summary.notes and any(
         "left out: val query 21" in n for n in summary.notes
     )

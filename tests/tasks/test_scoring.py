@@ -5,11 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from mamba_vmr.base.errors import UserError
+from mamba_vmr.model.retrieval.metrics import Ranking, moment_values
 from mamba_vmr.tasks.datasets.records import Query
-from mamba_vmr.tasks.evaluation.metrics import Ranking, moment_values
 from mamba_vmr.tasks.evaluation.score_files import score_files
-from mamba_vmr.tasks.evaluation.scores import Scores
+from mamba_vmr.tasks.evaluation.scores import Scores, bootstrap
 from support.projects import command
+from support.studies import predict
 
 
 @pytest.fixture
@@ -44,6 +45,28 @@ def test_qvhighlights_results_equal_the_official_scorers(data):
     expected = {name.removeprefix("MR-full-"): value for name, value in official.items() if name.startswith("MR-full")}
     expected |= {f"mAP-{length}": official[f"MR-{length}-mAP"] for length in ("short", "middle", "long")}
     assert {name: ours[name] for name in expected} == expected
+
+
+def test_highlight_results_equal_the_official_scorers(data):
+    folder = data / "qvhighlights"
+    official = json.loads((folder / "sample_val_preds_metrics_raw.json").read_text())["brief"]
+    ours = score_files(folder / "highlight_val_release.jsonl", folder / "sample_val_preds.jsonl")["hd"]
+    assert len(ours) == 6 and ours == {name: value for name, value in official.items() if name.startswith("HL-")}
+
+
+def test_predicted_saliency_finds_the_highlights_and_scores_as_in_the_run(built):
+    rows = [json.loads(line) for line in (built.folder / "val.jsonl").read_text().splitlines()]
+    for number, row in enumerate(rows):
+        clips = [
+            n for n in range(int(row["duration"] / 2)) if any(a <= 2 * n + 1 < b for a, b in row["relevant_windows"])
+        ]
+        built.edit_query("val", number, relevant_clip_ids=clips, saliency_scores=[[4, 4, 4]] * len(clips))
+    built.config.write_text(built.config.read_text() + '\npreset = "zero-shot"')
+    ran, file = built.run().headline()[-1], predict(built, built.folder / "out.jsonl")
+    lengths = [len(json.loads(line)["pred_saliency_scores"]) for line in file.read_text().splitlines()]
+    assert lengths == [int(row["duration"] / 2) for row in rows]
+    scored = score_files(built.folder / "val.jsonl", file)["hd"]
+    assert ran.items() >= scored.items() and scored["HL-min-VeryGood-mAP"] > 80
 
 
 def test_missing_and_unknown_ids_are_counted(data, first300):
@@ -112,16 +135,21 @@ def test_recall_equals_counting_shared_seconds(cases):
         assert values[f"R{rank}@{least}"].tolist() == expected
 
 
+def scores_of(queries, values):
+    return Scores(queries, {"R": values}, np.ones(len(queries), bool))
+
+
 def test_intervals_match_the_normal_approximation_and_pairing_narrows_them():
     queries, hits = [Query(n, "x", f"v{n}") for n in range(400)], np.arange(400) % 2 * 1.0
-    worse, better = (
-        Scores(queries, {"R": hits}),
-        Scores(queries[::-1], {"R": np.maximum(hits, np.arange(400) < 40)[::-1]}),
-    )
-    assert worse.intervals()["R"] == pytest.approx((45.1, 54.9), abs=0.7)
-    assert better.minus(worse).means() == {"R": 5} and better.minus(worse).intervals()["R"] == pytest.approx(
-        (2.9, 7.1), abs=0.5
-    )
+    worse, better = scores_of(queries, hits), scores_of(queries, np.maximum(hits, np.arange(400) < 40))
+    assert bootstrap([worse])["R"] == pytest.approx((45.1, 54.9), abs=0.7)
+    assert better.minus(worse).means() == {"R": 5}
+    assert bootstrap([better.minus(worse)])["R"] == pytest.approx((2.9, 7.1), abs=0.5)
+
+
+def test_an_interval_holds_the_spread_between_seeds():
+    queries = [Query(n, "x", f"v{n}") for n in range(20)]
+    assert bootstrap([scores_of(queries, np.full(20, level)) for level in (0.415, 0.463)])["R"] == (41.5, 46.3)
 
 
 def test_a_few_videos_give_no_interval(tmp_path):
@@ -130,11 +158,11 @@ def test_a_few_videos_give_no_interval(tmp_path):
     assert done.stdout.split("\n")[0].split() == ["SVMR", "all", "difference"] and "at least 10 videos" in done.stderr
     for videos, names in ((1, []), (9, []), (10, ["R"])):
         queries = [Query(n, "x", f"v{n % videos}") for n in range(40)]
-        assert list(Scores(queries, {"R": np.arange(40) % 3 / 2}).intervals()) == names
+        assert list(bootstrap([scores_of(queries, np.arange(40) % 3 / 2)])) == names
 
 
 def test_a_tiny_difference_is_never_minus_zero():
-    assert str(Scores([Query(0, "x")], {"R": np.array([-1e-9])}).means()) == "{'R': 0.0}"
+    assert str(scores_of([Query(0, "x")], np.array([-1e-9])).means()) == "{'R': 0.0}"
 
 
 @pytest.mark.parametrize("format", ["qvhighlights", "tvr"])

@@ -1,16 +1,13 @@
 import csv
 import json
-import shutil
 
 import pytest
 from mamba_vmr.base.errors import UserError
 from mamba_vmr.tasks.engine.runner import Observer
-from mamba_vmr.tasks.evaluation.scores import Scores
 from mamba_vmr.tasks.study import memory
-from mamba_vmr.tasks.study.ablation import Ablation, variants
-from mamba_vmr.tasks.study.report import write_report
-from mamba_vmr.tasks.study.tables import load_study
-from support.projects import Project, computed
+from mamba_vmr.tasks.study.ablation import Ablation
+from support.projects import computed
+from support.studies import ablate, report
 
 MARKUP = '<img src=x onerror="document.title=1">'
 
@@ -22,18 +19,18 @@ def test_every_variant_runs_and_the_report_shows_them_in_a_browser(built, render
     built.edit_query("val", 0, query=f"{MARKUP} a star, then a fish", type="=1+1")
     monkeypatch.setattr(memory, "LENGTHS", (8, 16))
     monkeypatch.setattr(memory, "MODELS", {"default": {}})
-    settings = built.settings(
-        *rendered, *stills, "train.epochs=1", "dataset.name=tvr", "model.members=2", "language.top_k=4"
-    )
+    overrides = [*rendered, *stills, "train.epochs=1", "dataset.name=tvr", "model.members=2", "language.top_k=4"]
+    settings = built.settings(*overrides)
     ablation, summaries = Ablation(settings, built.workspace, [], 1), {}
     assert {cost.variant: cost.skipped for cost in ablation.costs if cost.skipped} == {"cogvideox": "the same as full"}
     ablation.run(lambda pipeline: summaries.setdefault(pipeline.labels["variant"], pipeline.run()), Observer())
-    assert set(summaries) == set(variants()) - {"cogvideox"} and all(summary.metrics for summary in summaries.values())
+    assert set(summaries) == set(ablation.variants) - {"cogvideox"} and all(
+        summary.metrics for summary in summaries.values()
+    )
     assert list(computed(summaries["no-gate"])) == ["train", "evaluate"] and "render" in computed(summaries["svd"])
     assert built.sql("SELECT dataset FROM builds WHERE latest") == [("demo",)]
 
-    out = built.folder / "out/report.html"
-    write_report(settings, built.workspace, out)
+    out = report(built, *overrides, out="out/report.html")
     requested = []
     page.on("request", lambda request: requested.append(request.url))
     page.goto(out.as_uri())
@@ -79,25 +76,19 @@ def test_published_figures_stay_off_other_data_and_csv_holds_no_formula(built):
     assert rival["system"] == "'=rival" and rival["R1@0.5"] == ours["R1@0.5"]
 
 
-def test_the_report_shows_intervals_only_for_enough_videos_and_no_minus_zero(built, monkeypatch):
-    built.run()
-    write_report(built.settings(), built.workspace, out := built.folder / "report.html")
-    assert "Intervals are left out" in out.read_text() and "<small>" not in out.read_text()
-    monkeypatch.setattr(Scores, "intervals", lambda scores: dict.fromkeys(scores.values, (-0.04, 50.0)))
-    write_report(built.settings(), built.workspace, out)
-    assert "Intervals are left out" not in out.read_text() and "<small>0.0 to 50.0</small>" in out.read_text()
-
-
-def test_a_copied_project_keeps_its_results_and_ablations_unless_its_data_changed(built, tmp_path):
-    def seeds(project):
-        return {name: len(runs) for name, runs in load_study(project.settings(), project.workspace).runs.items()}
-
-    assert write_report(built.settings(), built.workspace, tmp_path / "report.html")[0]["queries"] == 7
-    Ablation(built.settings(), built.workspace, ["zero-shot"], 1).run(lambda pipeline: pipeline.run(), Observer())
-    copy, edited = (Project(shutil.copytree(built.folder, tmp_path / name)) for name in ("copy", "edited"))
-    assert seeds(copy) == {"full": 1, "zero-shot": 1}
-    Ablation(copy.settings(), copy.workspace, ["full"], 1).run(lambda pipeline: pipeline.run(), Observer())
-    assert seeds(copy) == {"full": 1, "zero-shot": 1}
-    edited.edit_query("train", 0, relevant_windows=[[0, 1]])
-    with pytest.raises(UserError, match="no results"):
-        seeds(edited)
+def test_the_report_says_what_it_shows_and_fits_a_laptop_and_a_phone(built, page):
+    overrides = ["train.epochs=1", "language.vllm_args=--api-key hunter2"]
+    found = ablate(built, ["no-gate"], *overrides, seeds=2)
+    page.goto(report(built, *overrides).as_uri())
+    text, record, (start_s, end_s) = page.text_content("body"), found.main.record, found.rows[0]["spans"][0]
+    stated = [record.build_id, f"{record.updated:%Y-%m-%d}", "demo.toml", "train.epochs=1", "Intervals are left out"]
+    stated += [
+        "Nothing gates the backbone",
+        "The mean IoU of the first answer",
+        f"truly {start_s:.1f} to {end_s:.1f} s",
+    ]
+    assert [part for part in stated if part not in text] == [] and "hunter2" not in text
+    assert page.locator(".timeline polyline").count() == page.locator("article").count() == 8
+    for width, fitting in ((1280, "html, .wide"), (360, "html")):
+        page.set_viewport_size({"width": width, "height": 800})
+        assert page.locator(fitting).evaluate_all("all => all.every(one => one.scrollWidth <= one.clientWidth)")
