@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint benchmarks vllm
+.PHONY: install demo test lint benchmarks vllm mamba-ssm
 
 install: .venv/installed
 
@@ -23,6 +23,13 @@ benchmarks: .venv/installed-dev
 vllm:
 	$(PYTHON) -m venv .venv-vllm
 	.venv-vllm/bin/pip install "vllm>=0.16"
+	if .venv-vllm/bin/vllm --help | grep -q download-kernels; then .venv-vllm/bin/vllm download-kernels; fi
+
+# Only its Triton kernels are used. Its C++ extension does not build against this torch, so it is left out.
+mamba-ssm: .venv/installed
+	$(BIN)/pip install -c constraints.txt einops "setuptools>=77" wheel
+	MAMBA_SKIP_CUDA_BUILD=TRUE MAMBA_FORCE_BUILD=TRUE \
+	  $(BIN)/pip install --no-deps --no-build-isolation mamba-ssm==2.3.2.post1
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

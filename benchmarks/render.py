@@ -10,10 +10,9 @@ from typing import Any
 
 import torch
 from diffusers import AutoencoderKLCogVideoX, CogVideoXDDIMScheduler, CogVideoXPipeline, CogVideoXTransformer3DModel
+from mamba_vmr.tasks.priors.cogvideox import CogVideoX, Shape
+from mamba_vmr.tasks.priors.profiles import profiles
 from transformers import BatchEncoding, T5Config, T5EncoderModel
-
-from tasks.priors.cogvideox import CogVideoX, Shape
-from tasks.priors.profiles import profiles
 
 from .measure import report
 

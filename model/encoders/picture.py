@@ -4,7 +4,7 @@ import functools
 import html
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -27,7 +27,7 @@ CONTROL_TOKEN = re.compile(r"<(?=\||\w+_of_text>)")
 class PictureEncoder(TextEncoder):
     recurring = NEUTRAL_TEXTS
 
-    def __init__(self, model: Model, device: str = "cpu") -> None:
+    def __init__(self, model: Model, device: Callable[[], str] = lambda: "cpu") -> None:
         super().__init__(model, model.folder(CONFIG, "*token*", "*.model", weights=WEIGHTS), device)
         try:
             config = json.loads((self.folder / CONFIG).read_bytes())
@@ -65,4 +65,4 @@ class PictureEncoder(TextEncoder):
     def loaded(self) -> "OpenClip":
         from .towers import OpenClip
 
-        return OpenClip(self.model.name, self.folder, self.device)
+        return OpenClip(self.model.name, self.folder, self.device())

@@ -4,7 +4,7 @@ import atexit
 import hashlib
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -19,14 +19,14 @@ FEW = 32
 
 
 class TextEncoder:
-    """The model is loaded when it is first used."""
+    """The model is loaded when it is first used. `device` is asked only then, because that imports torch."""
 
     recurring: ClassVar[Sequence[str]] = ()
     """Texts that every start needs. The export holds their vectors."""
     loaded: Any
     """The model as its library runs it."""
 
-    def __init__(self, model: Model, folder: Path, device: str) -> None:
+    def __init__(self, model: Model, folder: Path, device: Callable[[], str]) -> None:
         from huggingface_hub import constants
 
         self.model, self.folder, self.device = model, folder, device
@@ -41,7 +41,7 @@ class TextEncoder:
 
     def embed(self, texts: Sequence[str]) -> np.ndarray:
         """A unit vector for each text."""
-        if self.exported and (self.device == "cpu" or len(texts) <= FEW):
+        if self.exported and (len(texts) <= FEW or self.device() == "cpu"):
             return self.exported.embed(texts)
         vectors = self.loaded.embed(texts)
         if not (self.exported or self._exporter or (self.export_folder / UNSUPPORTED).exists()):

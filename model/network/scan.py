@@ -1,8 +1,11 @@
 """The gated selective scan, `h = g * (exp(dt * A) * h + dt * B * x)` and `y = C h`, with one gate per head."""
 
 import functools
+import importlib.util
 import logging
+import sys
 from collections.abc import Callable
+from types import ModuleType
 
 import torch
 import torch.nn.functional as F
@@ -11,6 +14,7 @@ from torch import Tensor
 log = logging.getLogger(__name__)
 
 CHUNK = 32
+KERNELS = "mamba_ssm.ops.triton.ssd_combined"
 
 
 def gated_scan(x: Tensor, dt: Tensor, A: Tensor, B: Tensor, C: Tensor, log_gate: Tensor) -> Tensor:
@@ -66,12 +70,36 @@ def chunked_scan(x: Tensor, log_decay: Tensor, B: Tensor, C: Tensor) -> Tensor:
     return y.reshape(batch, chunks * size, heads, head_dim)[:, :length]
 
 
+def largest_error(device: str) -> float:
+    """How far the scan on `device` and its gradients are from those in float64, as a share of their largest value."""
+    random = torch.Generator().manual_seed(0)
+    x, dt, A, B, C, gate = (torch.randn(2, 200, *s, generator=random) for s in ([4, 32], [4], [4], [16], [16], [4]))
+
+    def results(device: str, dtype: torch.dtype) -> list[Tensor]:
+        inputs = [t.to(device, dtype).requires_grad_() for t in (x, dt.sigmoid(), -A.exp(), B, C, F.logsigmoid(gate))]
+        y = gated_scan(*inputs)
+        return [t.detach().cpu() for t in (y, *torch.autograd.grad(y.square().sum(), inputs))]
+
+    pairs = zip(results("cpu", torch.float64), results(device, torch.float32), strict=True)
+    return float(torch.stack([(found - exact).abs().max() / exact.abs().max() for exact, found in pairs]).max())
+
+
 @functools.cache
 def cuda_kernel() -> Callable[..., Tensor] | None:
     """mamba-ssm's Triton scan, or None if it cannot be loaded."""
     try:
-        from mamba_ssm.ops.triton.ssd_combined import mamba_chunk_scan_combined  # pyright: ignore[reportMissingImports]
-    except (ImportError, OSError, RuntimeError) as error:
-        log.warning("Using the PyTorch scan, because mamba-ssm did not load: %s", error)
+        return import_kernels().mamba_chunk_scan_combined
+    except Exception as error:  # Its imports compile code and probe the driver, and may raise anything.
+        log.warning("Using the PyTorch scan, because mamba-ssm did not load (`make mamba-ssm` installs it): %r", error)
         return None
-    return mamba_chunk_scan_combined
+
+
+def import_kernels() -> ModuleType:
+    """The package's `__init__` is passed over: it needs a C++ extension that does not build against this torch."""
+    if "mamba_ssm" in sys.modules or not (package := importlib.util.find_spec("mamba_ssm")):
+        return importlib.import_module(KERNELS)
+    sys.modules["mamba_ssm"] = importlib.util.module_from_spec(package)
+    try:
+        return importlib.import_module(KERNELS)
+    finally:
+        del sys.modules["mamba_ssm"]

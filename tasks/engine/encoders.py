@@ -13,13 +13,13 @@ from .settings import Settings
 def picture_encoder(settings: Settings, workspace: Workspace | None = None) -> PictureEncoder:
     model = pinned(workspace, settings.encoder.model, settings.encoder.revision)
     name = (PictureEncoder, model, settings.run.device)
-    return residents.resident(residents.LIGHT, name, lambda: PictureEncoder(model, residents.device(settings)))
+    return residents.resident(residents.LIGHT, name, lambda: PictureEncoder(model, lambda: residents.device(settings)))
 
 
 def sentence_encoder(settings: Settings, workspace: Workspace | None = None) -> SentenceEncoder:
     model = pinned(workspace, settings.encoder.sentence_model)
     name = (SentenceEncoder, model, settings.run.device)
-    return residents.resident(residents.LIGHT, name, lambda: SentenceEncoder(model, residents.device(settings)))
+    return residents.resident(residents.LIGHT, name, lambda: SentenceEncoder(model, lambda: residents.device(settings)))
 
 
 clip_encoder = picture_encoder

@@ -1,4 +1,4 @@
-"""Renders with the parts of diffusers' CogVideoX pipeline, under a profile. Needs only torch and diffusers."""
+"""Renders with the parts of diffusers' CogVideoX pipeline, under a profile."""
 
 import contextlib
 import math
@@ -10,11 +10,11 @@ from typing import Any
 import torch
 import torch._dynamo
 from diffusers import CogVideoXDPMScheduler, CogVideoXPipeline, CogVideoXTransformer3DModel
-from huggingface_hub import snapshot_download
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ...base.errors import UserError
+from ...model.encoders.hub import Model
 from .profiles import Profile
 from .speedups import ReusableBlocks, use_fp8
 
@@ -24,40 +24,26 @@ GIB = 2**30
 
 @dataclass(frozen=True)
 class Shape:
-    """Sizes that are None are the model's own."""
+    """What is None is the model's own."""
 
     frames: int | None = None
-    height: int | None = None
-    width: int | None = None
     steps: int | None = None
     guidance: float = 6.0
 
 
-def load_pipeline(model: str, revision: str, adapter: str | None, device: str) -> Any:
-    config: Any = CogVideoXTransformer3DModel.load_config(model, subfolder="transformer", revision=revision)
+def load_pipeline(model: Model, adapter: Path | None, device: str) -> Any:
+    config: Any = CogVideoXTransformer3DModel.load_config(model.name, subfolder="transformer", revision=model.commit)
     is_5b = config.get("use_rotary_positional_embeddings", False)
-    if config.get("patch_size_t") or (adapter and is_5b):
-        raise UserError("prior.model must be CogVideoX-2b or -5b, and 2b for the `draft` profile's adapter")
     pipeline = CogVideoXPipeline.from_pretrained(
-        model, revision=revision, dtype=dtype_for(is_5b, device), use_safetensors=True
+        model.name, revision=model.commit, dtype=dtype_for(is_5b, device), use_safetensors=True
     )
     if is_5b:
         pipeline.scheduler = CogVideoXDPMScheduler.from_config(pipeline.scheduler.config, timestep_spacing="trailing")
     if adapter:
-        file = _adapter_file(adapter)
-        pipeline.load_lora_weights(str(file.parent), weight_name=file.name, use_safetensors=True)
+        pipeline.load_lora_weights(str(adapter.parent), weight_name=adapter.name, use_safetensors=True)
         pipeline.fuse_lora()
         pipeline.unload_lora_weights()
     return pipeline
-
-
-def _adapter_file(adapter: str) -> Path:
-    """Given a repository's name, diffusers asks the hub for the file's name each time, and so fails offline."""
-    place = Path(adapter if Path(adapter).exists() else snapshot_download(adapter, allow_patterns="*.safetensors"))
-    files = sorted(place.glob("*.safetensors")) if place.is_dir() else [place]
-    if len(files) != 1:
-        raise UserError(f"prior.adapter: {adapter} holds {len(files)} safetensors files, not one")
-    return files[0]
 
 
 def dtype_for(is_5b: bool, device: str) -> torch.dtype:
@@ -83,9 +69,9 @@ class CogVideoX:
                 use_fp8(self.blocks)
             for block in self.blocks.blocks:
                 block.compile(dynamic=False)
-            memory = torch.cuda.get_device_properties(self.device).total_memory
+            memory = torch.cuda.get_device_properties().total_memory * torch.cuda.get_per_process_memory_fraction()
             self.parks_t5 = memory < 48 * GIB
-            self.batch = batch or max(1, min(4, int(memory / (32 * GIB) / profile.frame_scale**2)))
+            self.batch = batch or max(1, min(4, int(memory / (32 * GIB))))
         self._empty_prompt: Tensor | None = None
 
     def render(self, prompts: Sequence[str], seeds: Sequence[int]) -> Iterator[Tensor]:
@@ -98,7 +84,7 @@ class CogVideoX:
             if latents is None:
                 if self.batch == 1:
                     raise UserError(
-                        "one clip does not fit in the GPU's memory; try prior.profile=draft or CogVideoX-2b"
+                        "one clip does not fit in the GPU's memory; try CogVideoX-2b, or fewer prior.frames"
                     )
                 self.batch //= 2
                 continue
@@ -174,23 +160,17 @@ class CogVideoX:
         return latents
 
     def _noise(self, generators: list[torch.Generator], dtype: torch.dtype) -> Tensor:
-        """Drawn at the full size, so that a smaller frame starts from the middle of the same noise."""
         config, pixels = self.pipeline.transformer.config, self.pipeline.vae_scale_factor_spatial
-        height, width = (
-            self.shape.height or config.sample_height * pixels,
-            self.shape.width or config.sample_width * pixels,
-        )
+        height, width = config.sample_height * pixels, config.sample_width * pixels
         frames = self.shape.frames or config.sample_frames
-        noise = self.pipeline.prepare_latents(
+        return self.pipeline.prepare_latents(
             len(generators), config.in_channels, frames, height, width, dtype, self.device, generators
         )
-        sides = (2 * max(1, round(side * self.profile.frame_scale / 2)) for side in noise.shape[-2:])
-        return _middle(noise, *sides)
 
     @torch.no_grad()
     def _decode(self, latents: Tensor) -> Tensor:
         if self.profile.square:
-            latents = _middle(latents, *[min(latents.shape[-2:])] * 2)
+            latents = _middle_square(latents)
         with torch.backends.cudnn.flags(enabled=True, benchmark=True):
             return self.pipeline.decode_latents(latents)[0].permute(1, 2, 3, 0).float() / 2 + 0.5
 
@@ -214,9 +194,10 @@ def _ddim_step(signal: Tensor, velocity: Tensor, latents: Tensor, timesteps: lis
     return then**0.5 * clean + (1 - then) ** 0.5 * noise
 
 
-def _middle(latents: Tensor, height: int, width: int) -> Tensor:
-    top, left = (latents.shape[-2] - height) // 2, (latents.shape[-1] - width) // 2
-    return latents[..., top : top + height, left : left + width].contiguous()
+def _middle_square(latents: Tensor) -> Tensor:
+    side = min(latents.shape[-2:])
+    top, left = ((length - side) // 2 for length in latents.shape[-2:])
+    return latents[..., top : top + side, left : left + side].contiguous()
 
 
 def _unless_out_of_memory(function: Any, *arguments: Any) -> Tensor | None:

@@ -1,13 +1,13 @@
 """What each render profile may change."""
 
+import dataclasses
 import functools
 import tomllib
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Profile:
     warm_steps: int = 0
     block_interval: int = 1
@@ -16,9 +16,13 @@ class Profile:
     fp8: bool = False
     timesteps: Sequence[int] = ()
     """If given, the adapter is loaded and takes these steps."""
-    frame_scale: float = 1.0
     square: bool = False
     """Decode only the middle square, which is all that CLIP looks at."""
+
+    @property
+    def identity(self) -> dict:
+        """`frame_scale` is in every stored key. Clips that were rendered with another are garbled, and never reused."""
+        return dataclasses.asdict(self) | {"frame_scale": 1.0}
 
     def runs_blocks(self, step: int, steps: int) -> bool:
         return step < self.warm_steps or step == steps - 1 or (step - self.warm_steps) % self.block_interval == 0

@@ -1,7 +1,6 @@
 """The `render` stage: an MP4 for each distinct prompt."""
 
 import collections
-import dataclasses
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
@@ -10,11 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from ...base.errors import RowError, UserError
-from ...model.encoders.hub import check_repository, model_folder, unavailable
+from ...model.encoders.hub import Model, unavailable
 from ...storage.keys import digest
 from ..engine import residents
 from ..engine.dataset import Dataset
 from ..engine.demand import Bindings, Demand, Row, Upstream
+from ..engine.models import pinned
 from ..engine.stage import Result, Stage
 from .profiles import profiles
 from .sources import SOURCES, Renderer, adapter
@@ -41,6 +41,7 @@ class Render(Stage[str, Rendered]):
     needs = ("fuse",)
     output = Rendered
     most_rows = 256
+    typical_bytes = 500_000
 
     def identity(self) -> Any:
         prior = self.settings.prior
@@ -50,7 +51,7 @@ class Render(Stage[str, Rendered]):
         shape = [prior.source != "image" and prior.frames, prior.height, prior.width, prior.steps, prior.guidance]
         if prior.source == "cogvideox":
             models += [
-                dataclasses.asdict(profiles()[prior.profile]),
+                profiles()[prior.profile].identity,
                 (name := adapter(prior)) and self.model_identity(name),
             ]
         return [prior.source, models, shape, prior.seed]
@@ -63,8 +64,8 @@ class Render(Stage[str, Rendered]):
         if prior.source != "cogvideox":
             return SOURCES[prior.source].typical_seconds if prior.is_rendered else 0
         profile = profiles()[prior.profile]
-        work = profile.passes(prior.steps or 50) / 100 * profile.frame_scale**2 * (prior.frames or 49) / 49
-        return SOURCES[prior.source].typical_seconds * max(work, 0.025) * (2.2 if "5b" in prior.model.lower() else 1)
+        work = profile.passes(prior.steps or 50) / 100 * (prior.frames or 49) / 49
+        return SOURCES[prior.source].typical_seconds * max(work, 0.05) * (2.2 if "5b" in prior.model.lower() else 1)
 
     def check(self, data: Dataset | None = None) -> None:
         run, prior = self.settings.run, self.settings.prior
@@ -73,10 +74,14 @@ class Render(Stage[str, Rendered]):
                 f"prior.source `{prior.source}` needs a GPU and none was found; "
                 "set prior.source=storyboard, or run.device=cpu for a tiny model"
             )
+        self.check_models()
+
+    def check_models(self) -> list[Model]:
+        """They can be had, and can render what the settings ask for."""
+        SOURCES[self.settings.prior.source].check(self.settings.prior, self.workspace)
         for name in self._pipelines():
-            model_folder(name, ["model_index.json"], self._revision)
-        if name := adapter(prior):
-            check_repository(name)
+            pinned(self.workspace, name, self._revision).folder("model_index.json")
+        return self._models()
 
     def files(self, key: str) -> list[str]:
         return [clip_file(key)]
@@ -115,11 +120,11 @@ class Render(Stage[str, Rendered]):
             for library in (diffusers, transformers):
                 library.utils.logging.disable_progress_bar()
             try:
-                return SOURCES[prior.source].load(prior, residents.device(self.settings))
+                return SOURCES[prior.source].load(prior, self.workspace, residents.device(self.settings))
             except OSError as error:
                 raise unavailable(self._pipelines()[0], error) from error
 
-        return residents.resident("renderer", prior.model_dump_json(exclude={"seed"}), load)
+        return residents.resident("renderer", (prior.model_dump_json(exclude={"seed"}), *self._models()), load)
 
     def _save(self, row: Row, seed: int, frames: np.ndarray | None) -> Result[Rendered]:
         from ...media.write import to_mp4
@@ -133,6 +138,10 @@ class Render(Stage[str, Rendered]):
     def _revision(self) -> str:
         """`prior.revision` is that of `prior.model`, which the other sources do not load."""
         return self.settings.prior.revision if self.settings.prior.source == "cogvideox" else "main"
+
+    def _models(self) -> list[Model]:
+        models = [pinned(self.workspace, name, self._revision) for name in self._pipelines()]
+        return models + ([pinned(self.workspace, name)] if (name := adapter(self.settings.prior)) else [])
 
     def _pipelines(self) -> list[str]:
         return [getattr(self.settings.prior, name) for name in SOURCES[self.settings.prior.source].models]

@@ -66,7 +66,7 @@ def rendered(cogvideox, adapter):
 
 @pytest.fixture(scope="session")
 def stills(tmp_path_factory):
-    """Overrides that name a tiny Stable Diffusion and a tiny Stable Video Diffusion."""
+    """Overrides that name a tiny SDXL and a tiny Stable Video Diffusion."""
     import diffusers as d
     import torch
     import transformers as t
@@ -74,22 +74,25 @@ def stills(tmp_path_factory):
     torch.manual_seed(0)
     image, video = tmp_path_factory.mktemp("image"), tmp_path_factory.mktemp("svd")
     blocks = {"block_out_channels": (32, 32), "layers_per_block": 1}
-    small = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    small = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
     coder = {"down_block_types": ("DownEncoderBlock2D",) * 2, **blocks}
-    d.StableDiffusionPipeline(
+    tokenizer = t.CLIPTokenizer.from_pretrained("timm/vit_base_patch32_clip_224.openai")
+    d.StableDiffusionXLPipeline(
         d.AutoencoderKL(up_block_types=("UpDecoderBlock2D",) * 2, **coder),
         t.CLIPTextModel(t.CLIPTextConfig(**small)),
-        t.CLIPTokenizer.from_pretrained("timm/vit_base_patch32_clip_224.openai"),
+        t.CLIPTextModelWithProjection(t.CLIPTextConfig(projection_dim=32, **small)),
+        tokenizer,
+        tokenizer,
         d.UNet2DConditionModel(
             down_block_types=("DownBlock2D", "CrossAttnDownBlock2D"),
             up_block_types=("CrossAttnUpBlock2D", "UpBlock2D"),
-            cross_attention_dim=32,
+            cross_attention_dim=64,
+            addition_embed_type="text_time",
+            addition_time_embed_dim=8,
+            projection_class_embeddings_input_dim=80,
             **blocks,
         ),
         d.DDIMScheduler(steps_offset=1, clip_sample=False),
-        safety_checker=None,
-        feature_extractor=None,
-        requires_safety_checker=False,
     ).save_pretrained(image)
     d.StableVideoDiffusionPipeline(
         d.AutoencoderKLTemporalDecoder(**coder),

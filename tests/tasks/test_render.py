@@ -7,10 +7,15 @@ import pytest
 import torch
 from diffusers import CogVideoXDDIMScheduler
 from mamba_vmr.base.errors import UserError
+from mamba_vmr.model.encoders.hub import Model
+from mamba_vmr.storage.workspace import Workspace
+from mamba_vmr.tasks.engine.settings import Settings
 from mamba_vmr.tasks.priors import cogvideox as module
 from mamba_vmr.tasks.priors.cogvideox import CogVideoX, Shape, load_pipeline
 from mamba_vmr.tasks.priors.profiles import profiles
+from mamba_vmr.tasks.priors.render import Render
 from mamba_vmr.tasks.priors.speedups import Fp8Linear, use_fp8
+from mamba_vmr.tasks.priors.stills import _parts
 from support.projects import computed
 from support.renderers import SCHEDULER, cogvideox_parts, save_cogvideox
 
@@ -19,8 +24,12 @@ PROMPTS, SEEDS = ["a dog runs", "rain falls on a roof", "she waves"], [1, 2, 3]
 
 def renderer(folder, profile="exact", steps=4, adapter=None, batch=None, device="cpu"):
     return CogVideoX(
-        load_pipeline(str(folder), "main", adapter, device), profiles()[profile], Shape(steps=steps), device, batch
+        load_pipeline(Model(str(folder)), adapter, device), profiles()[profile], Shape(steps=steps), device, batch
     )
+
+
+def stage(folder, **prior):
+    return Render(Settings(dataset={"name": "test"}, prior=prior, run={"device": "cpu"}), Workspace(folder / "none"))
 
 
 def clips(renderer):
@@ -34,7 +43,7 @@ def clips(renderer):
 @pytest.mark.parametrize("is_5b", [False, True])
 def test_exact_equals_the_stock_pipeline_whatever_the_batch(tmp_path, is_5b, device):
     folder = save_cogvideox(tmp_path, rotary=is_5b)
-    stock = load_pipeline(str(folder), "main", None, device).to(device)
+    stock = load_pipeline(Model(str(folder)), None, device).to(device)
     options = {"num_inference_steps": 4, "use_dynamic_cfg": is_5b, "output_type": "pt"}
     alone = [
         stock(p, generator=torch.Generator().manual_seed(s), **options).frames
@@ -48,19 +57,21 @@ def test_exact_equals_the_stock_pipeline_whatever_the_batch(tmp_path, is_5b, dev
 
 
 @pytest.mark.parametrize(
-    ("profile", "passes", "size"), [("exact", 100, (32, 48)), ("fast", 31, (32, 48)), ("draft", 4, (16, 16))]
+    ("profile", "passes", "size"), [("exact", 100, (32, 48)), ("fast", 31, (32, 48)), ("draft", 4, (32, 32))]
 )
-def test_each_profile_makes_the_passes_that_it_claims(cogvideox, profile, passes, size):
+def test_each_profile_makes_the_passes_that_it_claims_at_the_models_size(cogvideox, profile, passes, size):
     made, counted, encoded = renderer(cogvideox, profile, 50), [], []
-    made.blocks.blocks[0].register_forward_hook(lambda _, __, output: counted.append(len(output[0])))
+    made.blocks.blocks[0].register_forward_hook(lambda _, __, output: counted.append(output[0].shape[:2]))
     made.pipeline.text_encoder.register_forward_hook(lambda _, inputs, __: encoded.append(len(inputs[0])))
     assert clips(made).shape == (3, 9, *size, 3)
-    assert sum(counted) == 3 * passes == 3 * profiles()[profile].passes(50) and encoded == [4]
+    assert sum(batch for batch, _ in counted) == 3 * passes == 3 * profiles()[profile].passes(50) and encoded == [4]
+    assert {tokens for _, tokens in counted} == {3 * 2 * 3}, "every profile denoises the model's whole frame"
 
 
 def test_draft_merges_its_adapter_and_steps_as_ddim_does(cogvideox, adapter):
     assert not torch.allclose(
-        clips(renderer(cogvideox, "draft", adapter=str(adapter))), clips(renderer(cogvideox, "draft"))
+        clips(renderer(cogvideox, "draft", adapter=next(adapter.glob("*.safetensors")))),
+        clips(renderer(cogvideox, "draft")),
     )
     scheduler = CogVideoXDDIMScheduler(**SCHEDULER, clip_sample=False)
     scheduler.set_timesteps(4)
@@ -77,7 +88,8 @@ def test_a_downloaded_adapter_loads_offline(cogvideox, adapter, tmp_path, monkey
     (repository / "refs/main").write_text("a" * 40)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    named, local = (clips(renderer(cogvideox, "draft", adapter=name)) for name in ("lab/adapter", str(adapter)))
+    own = {"source": "cogvideox", "model": str(cogvideox), "profile": "draft"}
+    named, local = (clips(stage(tmp_path, **own, adapter=name).renderer()) for name in ("lab/adapter", str(adapter)))
     assert torch.equal(named, local)
 
 
@@ -128,8 +140,39 @@ def test_fp8_layers_are_close_and_independent_of_the_batch(cogvideox):
     assert (clips(made) - clips(renderer(cogvideox))).abs().mean() < 0.03
 
 
-def test_the_data_type_follows_the_model():
-    assert (module.dtype_for(False, "cuda"), module.dtype_for(True, "cuda")) == (torch.float16, torch.bfloat16)
+@pytest.mark.parametrize(("is_5b", "dtype"), [(False, torch.float16), (True, torch.bfloat16)])
+def test_the_data_type_follows_the_model(tmp_path, is_5b, dtype):
+    for_a_gpu = load_pipeline(Model(str(save_cogvideox(tmp_path, rotary=is_5b))), None, "cuda")
+    assert {part.dtype for part in (for_a_gpu.transformer, for_a_gpu.vae, for_a_gpu.text_encoder)} == {dtype}
+
+
+def test_exact_and_fast_keep_the_keys_of_format_1_and_the_small_drafts_are_not_reused(tmp_path):
+    variants = {name: stage(tmp_path, source="cogvideox", profile=name).variant for name in profiles()}
+    assert (variants["exact"], variants["fast"]) == (
+        "7c17131db328c8fc84a1e76ba94da5ec",
+        "cfcfedeeac9f1c68ba025dbfc5f1c30c",
+    )
+    assert variants["draft"] != "a7ce34f1be1306afb843e927c4adc343"
+
+
+def test_a_size_that_the_model_does_not_support_is_refused_before_any_work(fresh, rendered, tmp_path):
+    with pytest.raises(UserError, match="CogVideoX-2b renders only at 720 x 480"):
+        stage(tmp_path, source="cogvideox", width=480, height=320).check()
+    with pytest.raises(UserError, match="renders only at 48 x 32"):
+        fresh.run(*rendered, "prior.height=16")
+    assert not fresh.location.exists()
+    assert fresh.run(*rendered, "prior.height=32", "prior.width=48", until="render", limit=1).status == "complete"
+
+
+def test_sdxl_reads_the_whole_of_a_long_prompt(tmp_path, stills):
+    still = stage(tmp_path, source="image", image_model=stills[0].partition("=")[2], steps=2, height=16, width=16)
+    still, story = still.renderer(), "A woman walks in, and hands him a coffee. " * 20
+    first, second = still.render([story + "A dog barks.", story + "It starts to rain."], [1, 1])
+    assert not torch.equal(first, second)
+    for prompt in (story, "犬が走る" * 40):
+        parts = list(_parts(prompt, still.pipeline.tokenizer))
+        assert "".join("".join(parts).split()) == "".join(prompt.split())
+        assert max(len(still.pipeline.tokenizer(part).input_ids) for part in parts) <= 77
 
 
 @pytest.mark.parametrize("value", [0.0, float("nan")])

@@ -1,0 +1,205 @@
+"""Tries each real part that a config needs, on a few rows, in a workspace that is thrown away."""
+
+import collections
+import functools
+import importlib
+import importlib.util
+import platform
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ...base.errors import UserError
+from ...storage import pins
+from ...storage.workspace import Workspace
+from ..datasets.load import load_dataset
+from ..datasets.sample import write_sample
+from ..engine import cards, residents
+from ..engine.config import Overrides, load_settings, override
+from ..engine.dataset import Dataset, Item, Scope, Video
+from ..engine.encoders import picture_encoder, sentence_encoder
+from ..engine.models import pinned
+from ..engine.runner import Observer
+from ..engine.settings import Settings
+from ..language.trial import try_server
+from ..priors.render import Render
+from . import graph
+from .run import Pipeline
+
+QUERIES = 4
+LIBRARIES = ("av", "diffusers", "duckdb", "onnxruntime", "open_clip", "prefect", "sentence_transformers")
+HERE = {"run.scheduler": None, "run.workers": None, "language.backend": "builtin"}
+"""The trials run in this process, and only `language` depends on the server."""
+BRIEFLY = {"prior.source": "storyboard", "train.epochs": 1}
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    passed: bool
+    seconds: float
+    detail: str
+    """What was found, or the cause and the cure."""
+
+
+def examine(
+    config: str | None, overrides: Overrides, workspace: Workspace, observer: Observer
+) -> Iterator[Finding]:
+    """Without a `config`, the install is tried on the demo's sample. `workspace` is only read."""
+    with tempfile.TemporaryDirectory(prefix="mamba-vmr-doctor-") as folder:
+        if not config:
+            yield (install := _try("install", _install, "run `pip install --force-reinstall` on mamba-vmr's folder"))
+            if not install.passed:
+                return
+        settings = load_settings(config or write_sample(Path(folder, "sample"), videos=4), overrides)
+        doctor = Doctor(settings, workspace, Workspace(Path(folder, "workspace")), observer)
+        for name, check, cure in doctor.checks():
+            yield _try(name, check, cure)
+
+
+def _try(name: str, check: Callable[[], str], cure: str) -> Finding:
+    """`cure` is for an error whose message has none."""
+    started, passed = time.perf_counter(), False
+    try:
+        detail, passed = check(), True
+    except UserError as error:
+        detail = str(error) if ";" in str(error) else f"{error}; {cure}"
+    except Exception as error:  # Finding these is its job, and the other parts are still tried.
+        detail = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}; {cure}"
+    finally:
+        residents.release()
+    return Finding(name, passed, round(time.perf_counter() - started, 1), detail)
+
+
+def _install() -> str:
+    import torch
+
+    for name in LIBRARIES:
+        importlib.import_module(name)
+    gpus = [torch.cuda.get_device_name(number) for number in range(residents.gpu_count())]
+    return f"Python {platform.python_version()}, torch {torch.__version__}, {', '.join(gpus) or 'no GPU'}"
+
+
+class Doctor:
+    def __init__(self, settings: Settings, workspace: Workspace, scratch: Workspace, observer: Observer) -> None:
+        self.settings, self.workspace, self.scratch, self.observer = settings, workspace, scratch, observer
+        self.has_videos = bool(settings.dataset.videos or settings.dataset.features)
+        self._row_bytes: dict[tuple[str, type], float] = {}
+        scratch.create()
+        for pin in pins.every(workspace):
+            pins.record(scratch, pin)
+
+    def checks(self) -> Iterator[tuple[str, Callable[[], str], str]]:
+        settings = self.settings
+        yield "data", self.data, "correct the [dataset] section, or set MAMBA_VMR_DATA"
+        yield "weights", self.weights, "check the models' names and the network"
+        if settings.language.backend == "server":
+            yield "language", self.language, "check the [language] section, or set language.backend=builtin"
+        if settings.prior.is_rendered:
+            yield "render", self.render, "check the [prior] section, or set prior.source=storyboard"
+        yield "encoder", self.encoder, "check the [encoder] section and the files named"
+        if settings.is_trained and settings.model.network.backbone == "mamba":
+            yield "kernel", self.kernel, "run `make mamba-ssm`, or uninstall mamba-ssm to use the PyTorch scan"
+        if settings.is_trained and self.has_videos:
+            yield "training", self.training, "check the [model] and [train] sections"
+        yield "disk", self.disk, "choose another place with --workspace"
+
+    def data(self) -> str:
+        data = load_dataset(self.settings) if self.has_videos else self._annotations
+        found = f"{len(data.items)} queries, {sum(bool(video.source) for video in data.videos)} videos"
+        return "; ".join([f"{found}, {sum(bool(video.subtitles) for video in data.videos)} with subtitles", *data.notes])
+
+    def weights(self) -> str:
+        """A gated model refuses even its small files, so the large ones wait for their own check."""
+        settings, language = self.settings, self.settings.language
+        models = [encoder(settings, self.scratch).model for encoder in (picture_encoder, sentence_encoder)]
+        if language.backend == "server" and not language.url:
+            models.append(pinned(self.scratch, language.model, language.revision))
+            models[-1].folder("config.json")
+        if settings.prior.is_rendered:
+            models += Render(settings, self.scratch).check_models()
+        return ", ".join(f"{model.name}@{model.commit[:7]}" if model.commit else model.name for model in models)
+
+    def language(self) -> str:
+        with cards.turn(self._settings, self.observer.note):
+            return try_server(override(self._settings, {"language.backend": "server"}), self.scratch)
+
+    def render(self) -> str:
+        pilot = self._pilot({"language.match_subtitles": False}, ["embed-priors"], 1)
+        return f"one clip in {pilot.tallies['render'].seconds:.0f} s, with loading and compiling"
+
+    def encoder(self) -> str:
+        pilot = self._pilot(BRIEFLY, ["embed-text", "embed-priors", *["embed-videos"] * self.has_videos], QUERIES)
+        videos = pilot.tallies["embed-videos"].computed
+        return f"{len(pilot.data.items)} queries and {videos} videos, on {residents.device(self.settings)}"
+
+    def kernel(self) -> str:
+        from ...model.network import scan
+
+        device = residents.device(self.settings)
+        if triton := device == "cuda" and bool(importlib.util.find_spec("mamba_ssm")):
+            scan.import_kernels()
+        with cards.turn(self._settings, self.observer.note):
+            if not (error := scan.largest_error(device)) < 0.02:
+                raise UserError(f"the scan is {error:.0%} off its reference")
+        found = "mamba-ssm's kernel" if triton else f"the PyTorch scan on {device}"
+        hint = "; `make mamba-ssm` adds a faster one" if device == "cuda" and not triton else ""
+        return f"{found} is within {error:.0e} of its reference, with gradients{hint}"
+
+    def training(self) -> str:
+        pilot = self._pilot(BRIEFLY, ["train"], QUERIES)
+        return f"an epoch of {sum(item.split == 'train' for item in pilot.data.items)} queries"
+
+    def disk(self) -> str:
+        """Each stage's rows are taken to be as large as those tried. Vectors are also cached, so tables count twice."""
+        data, workspace = self._annotations, self.workspace
+        counts = {Item: len(data.items), Scope: len(data.scopes), Video: len(data.videos)}
+        whole = sum(size * counts.get(kind, 1) for (_, kind), size in self._row_bytes.items())
+        if self.settings.prior.is_rendered and ("render", Scope) not in self._row_bytes:
+            whole += Render.typical_bytes * counts[Scope]
+        needs = f"the whole build takes about {_size(whole)}"
+        if not workspace.is_local:
+            return f"{needs} of {workspace.location}"
+        held = sum(size for folder in ("tables", "media", "cache") for _, size in workspace.walk(folder))
+        place = next(path for path in (Path(workspace.location), *Path(workspace.location).parents) if path.exists())
+        tempfile.TemporaryFile(dir=place).close()
+        if whole - held > (free := shutil.disk_usage(place).free):
+            raise UserError(f"{needs}, and {place} has {_size(free)} free; make room, or give another --workspace")
+        return f"{needs}, and {place} has {_size(free)} free"
+
+    @functools.cached_property
+    def _settings(self) -> Settings:
+        return override(self.settings, HERE)
+
+    @functools.cached_property
+    def _annotations(self) -> Dataset:
+        return load_dataset(self.settings, needs_videos=False)
+
+    def _pilot(self, changes: dict[str, Any], stages: list[str], queries: int) -> Pipeline:
+        pilot = Pipeline(override(self._settings, changes), self.scratch, graph.with_ancestors(stages), limit=queries)
+        pilot.check()
+        summary = pilot.run(observer=self.observer)
+        for failure in summary.failures:
+            raise UserError(f"{failure.stage} failed on {failure.subject}: {failure.message}")
+        if summary.problem:
+            raise UserError(summary.problem)
+        for name in pilot.chosen:
+            self._weigh(pilot, name)
+        return pilot
+
+    def _weigh(self, pilot: Pipeline, name: str) -> None:
+        stage, keys = pilot.stages[name], collections.defaultdict(set)
+        for subject, key in pilot.bound[name].keys.items():
+            keys[type(subject)].add(key)
+        for kind, own in keys.items():
+            size = 2 * sum(part.nbytes for part in stage.table.scan(own))
+            size += sum(len(self.scratch.read(file)) for key in own for file in stage.files(key))
+            self._row_bytes[name, kind] = size / len(own)
+
+
+def _size(size: float) -> str:
+    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{max(1, size / 1e6):.0f} MB"
