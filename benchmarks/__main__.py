@@ -18,6 +18,7 @@ NAMES = [
     "scale",
     "commands",
     "render",
+    "feeding",
 ]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)

@@ -15,10 +15,12 @@ def doctor(
     json: Json = False,
 ) -> None:
     """Try each part that a config needs on a few rows, on this machine. Stores nothing in the workspace."""
+    from ..tasks.engine.runner import Observer
     from ..tasks.pipeline.doctor import examine
 
-    findings = []
-    for found in examine(config, set or (), open_workspace(workspace), say):
+    findings, observer = [], Observer()
+    observer.note = say
+    for found in examine(config, set or (), open_workspace(workspace), observer):
         findings.append(found)
         if not json:
             verdict = f"passed in {found.seconds:.1f} s" if found.passed else "FAILED"

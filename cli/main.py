@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from ..base.errors import UserError
-from . import builds, library, search, serve, study, workspace
+from . import builds, doctor, library, search, serve, study, workspace
 from .output import say
 
 COMMANDS = {
@@ -23,7 +23,16 @@ COMMANDS = {
         library.forget,
         library.transcript,
     ],
-    "Build": [builds.demo, builds.plan, builds.run, builds.predict, builds.calibrate, builds.prompts, builds.up],
+    "Build": [
+        builds.demo,
+        doctor.doctor,
+        builds.plan,
+        builds.run,
+        builds.predict,
+        builds.calibrate,
+        builds.prompts,
+        builds.up,
+    ],
     "Study": [study.score, study.ablate, study.report],
     "Workspace": [workspace.sql, workspace.gc, workspace.export_priors, workspace.import_priors],
 }

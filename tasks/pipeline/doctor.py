@@ -25,7 +25,6 @@ from ..engine.encoders import picture_encoder, sentence_encoder
 from ..engine.models import pinned
 from ..engine.runner import Observer
 from ..engine.settings import Settings
-from ..language.trial import try_server
 from ..priors.render import Render
 from . import graph
 from .run import Pipeline
@@ -46,9 +45,7 @@ class Finding:
     """What was found, or the cause and the cure."""
 
 
-def examine(
-    config: str | None, overrides: Overrides, workspace: Workspace, observer: Observer
-) -> Iterator[Finding]:
+def examine(config: str | None, overrides: Overrides, workspace: Workspace, observer: Observer) -> Iterator[Finding]:
     """Without a `config`, the install is tried on the demo's sample. `workspace` is only read."""
     with tempfile.TemporaryDirectory(prefix="mamba-vmr-doctor-") as folder:
         if not config:
@@ -111,7 +108,9 @@ class Doctor:
     def data(self) -> str:
         data = load_dataset(self.settings) if self.has_videos else self._annotations
         found = f"{len(data.items)} queries, {sum(bool(video.source) for video in data.videos)} videos"
-        return "; ".join([f"{found}, {sum(bool(video.subtitles) for video in data.videos)} with subtitles", *data.notes])
+        return "; ".join(
+            [f"{found}, {sum(bool(video.subtitles) for video in data.videos)} with subtitles", *data.notes]
+        )
 
     def weights(self) -> str:
         """A gated model refuses even its small files, so the large ones wait for their own check."""
@@ -125,6 +124,8 @@ class Doctor:
         return ", ".join(f"{model.name}@{model.commit[:7]}" if model.commit else model.name for model in models)
 
     def language(self) -> str:
+        from ..language.trial import try_server
+
         with cards.turn(self._settings, self.observer.note):
             return try_server(override(self._settings, {"language.backend": "server"}), self.scratch)
 

@@ -140,6 +140,18 @@ def test_fp8_layers_are_close_and_independent_of_the_batch(cogvideox):
     assert (clips(made) - clips(renderer(cogvideox))).abs().mean() < 0.03
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_on_cuda_fp8_blocks_compile_and_stay_close_to_half_precision(cogvideox):
+    torch._dynamo.utils.counters.clear()
+    made, plain = renderer(cogvideox, "draft", device="cuda"), renderer(cogvideox, device="cuda")
+    plain.profile = made.profile
+    assert (clips(made) - clips(plain)).abs().mean() < 0.03
+    frames = torch._dynamo.utils.counters["frames"]
+    assert frames["ok"] == frames["total"] > 0
+    has_fp8 = torch.cuda.get_device_capability() >= (8, 9)
+    assert any(isinstance(layer, Fp8Linear) for layer in made.blocks.modules()) == has_fp8
+
+
 @pytest.mark.parametrize(("is_5b", "dtype"), [(False, torch.float16), (True, torch.bfloat16)])
 def test_the_data_type_follows_the_model(tmp_path, is_5b, dtype):
     for_a_gpu = load_pipeline(Model(str(save_cogvideox(tmp_path, rotary=is_5b))), None, "cuda")
