@@ -51,7 +51,7 @@ def test_the_report_names_a_damaged_file_that_it_needs(built, copied):
         built.run()
     stages = ("read-subtitles", "decompose", "embed-videos", "train", "evaluate")
     parts = [max(built.location.glob(f"builds/[0-9]*/{part}.parquet")) for part in ("build", "queries", "videos")]
-    for file in [built.files(stage)[0] for stage in stages] + parts:
+    for file in [built.files(stage)[-1] for stage in stages] + parts:
         whole = file.read_bytes()
         os.truncate(file, 500)
         with pytest.raises(DamagedError, match=re.escape(f"{file} is damaged")):
@@ -64,7 +64,7 @@ def test_the_report_passes_over_other_damage_and_works_again_after_a_run(built):
     expected = report(built)
     os.truncate(built.files("fuse")[0], 500)
     assert report(built) == expected
-    os.truncate(file := built.files("embed-videos")[0], 500)
+    os.truncate(file := built.files("embed-videos")[-1], 500)
     assert_named(built.command("report", ok=False), file)
     built.run()
     assert report(built) == expected
