@@ -79,7 +79,7 @@ class Library(Holdings):
     @property
     def calibrated(self) -> bool:
         """Whether scores are chances. With an encoder that has no calibration, they only rank."""
-        return self._loaded_retriever().calibrated
+        return getattr(self._loaded_retriever(), "calibrated", True)
 
     def warm(self) -> None:
         """Load all that a search needs, so that the first is as quick as the rest."""

@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 import pytest
+from support.footage import CLIP
 from support.projects import BIN, Project, command
 from support.servers import program
 from support.videos import encode, ffmpeg
@@ -30,7 +31,7 @@ def test_search_names_what_is_too_large_and_searches_the_rest(capped, tmp_path):
     hollow(tmp_path / "plain.srt", TERABYTE)
     ffmpeg("-itsscale", 50000, "-i", plain, "-c", "copy", tmp_path / "endless.mkv")
     ffmpeg("-f", "lavfi", "-i", "color=s=10000x8000", "-frames:v", 1, "-c:v", "mjpeg", tmp_path / "vast.mov")
-    done = capped("search", "bars", tmp_path, "--workspace", tmp_path / ".index")
+    done = capped("search", "bars", tmp_path, "--workspace", tmp_path / ".index", "--set", CLIP)
     for cause in ("limit of 16 MiB", "hours is over the limit of 48", "10000x8000 are over the limit"):
         assert cause in done.stderr
     assert "plain.mp4" in done.stdout

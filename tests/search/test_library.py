@@ -1,14 +1,18 @@
 import json
 import shutil
 import subprocess
+from pathlib import Path
 
 import av
 import numpy as np
 import pytest
+from mamba_vmr.media import probe
 from mamba_vmr.media.clips import thumbnail
 from mamba_vmr.search import Library, UserError
 from mamba_vmr.tasks.engine.runner import Observer
-from support.footage import small_library
+from mamba_vmr.tasks.priors.render import Render
+from safetensors.torch import load, save_file
+from support.footage import CLIP, small_library, watch_decoding
 from support.projects import command
 from support.servers import program
 from support.videos import encode, ffmpeg
@@ -122,41 +126,51 @@ def test_subtitles_are_sought_beside_a_link(built, videos, tmp_path):
     assert library.search("an unpaid bill")[0].subtitles[0].text == "The invoice is overdue."
 
 
-def test_an_unreadable_file_is_skipped_and_not_decoded_again_until_it_changes(library, videos):
+def test_an_unreadable_file_is_skipped_and_not_decoded_again_until_it_changes(library, videos, monkeypatch):
     (videos / "broken.mp4").write_text("no video")
     before = {file: file.read_bytes() for file in videos.iterdir()}
-    for expected in (["embed-videos"], []):
-        work = Work()
-        assert [skipped.path.name for skipped in library.add(observer=work)] == ["broken.mp4"]
-        assert work.stages == expected and len(library.videos) == 2
+    opened, describe = [], probe.describe
+    monkeypatch.setattr(probe, "describe", lambda path: opened.append(path.name) or describe(path))
+    for _ in range(2):
+        assert [skipped.path.name for skipped in library.add()] == ["broken.mp4"]
+        assert opened == ["broken.mp4"] and len(library.videos) == 2
     assert {file: file.read_bytes() for file in videos.iterdir()} == before
     shutil.copy(videos / "cartoon-00.mp4", videos / "broken.mp4")
     assert library.add() == [] and len(library.videos) == 3
 
 
-def test_a_picture_or_a_clip_is_the_prior(built, library, videos, tmp_path):
-    _, (start_s, end_s) = truth(built, "single")[0]
-    (tmp_path / "like.jpg").write_bytes(thumbnail(videos / "cartoon-00.mp4", start_s + 1))
-    ffmpeg("-ss", start_s, "-to", end_s, "-i", videos / "cartoon-00.mp4", tmp_path / "like.mp4")
+def test_a_picture_or_a_clip_alone_finds_the_scene_that_it_shows(built, library, videos, tmp_path):
     (videos / "cartoon-01.mp4").unlink()
-    for query, like in (("", "like.jpg"), ("this", "like.mp4")):
-        hit = library.search(query, like=tmp_path / like)[0]
-        assert [hit.start_s, hit.end_s] == pytest.approx([start_s, end_s], abs=2.5) and not hit.weak
+    for (_, (start_s, end_s)), like in zip(truth(built, "single"), ("like.jpg", "like.mp4"), strict=True):
+        (tmp_path / "like.jpg").write_bytes(thumbnail(videos / "cartoon-00.mp4", start_s + 1))
+        ffmpeg("-ss", start_s, "-to", end_s, "-i", videos / "cartoon-00.mp4", tmp_path / "like.mp4")
+        hit = library.search("", like=tmp_path / like)[0]
+        assert [hit.start_s, hit.end_s] == pytest.approx([start_s, end_s], abs=1.1) and not hit.weak
 
 
-def test_a_rendered_prior_is_made_once(built, videos, rendered):
-    library = small_library(built.location, *rendered)
-    library.add(videos)
-    assert library.search("a fish swims") == library.search("a fish swims")
-    assert len(list(built.location.rglob("*.mp4"))) == 1
+def test_a_rendered_prior_is_made_once(built, videos, rendered, monkeypatch):
+    prompts, compute = [], Render.compute
+    monkeypatch.setattr(Render, "compute", lambda stage, rows: prompts.extend(rows) or compute(stage, rows))
+    libraries = [small_library(built.location, *rendered) for _ in range(2)]
+    for library in libraries:
+        library.add(videos)
+    assert libraries[0].search("a fish swims") == libraries[1].search("a fish swims")
+    assert ["a fish swims" in row.input for row in prompts] == [True]
 
 
-def test_a_checkpoint_is_used_and_refused_with_another_encoder_or_clip_length(built, videos):
-    checkpoint = built.run().checkpoint
-    library = Library(built.location, checkpoint=checkpoint)
-    library.add(videos)
-    query, span = truth(built, "ordered")[0]
-    assert library.search(query)[0].end_s == pytest.approx(span[1], abs=2)
+def test_a_checkpoint_is_used_and_refused_with_another_encoder_or_clip_length(built, library, videos, monkeypatch):
+    checkpoint, query = built.run().checkpoint, truth(built, "ordered")[0][0]
+    weights = load(Path(file := f"{checkpoint}/model.safetensors").read_bytes())
+
+    def answers():
+        (trained := Library(built.location, checkpoint=checkpoint)).add(videos)
+        return [(hit.video, hit.start_s, hit.end_s, hit.score) for hit in trained.search(query)]
+
+    decoded, before = watch_decoding(monkeypatch), answers()
+    assert before[0][2] == pytest.approx(truth(built, "ordered")[0][1][1], abs=2) and decoded == []
+    for part in ("matcher.query_in.bias", "members.0.heads.weight"):
+        save_file(weights | {part: 30 * weights[part].flip(0) + 1}, file)
+        assert answers() != before, part
     with pytest.raises(
         UserError, match=r"trained with timm/vit_base_patch32_clip_224\.openai for clips, not laion/other"
     ):
@@ -197,13 +211,15 @@ def test_the_command_prints_json_and_exports_clips_without_replacing_any(built, 
         videos,
         "--workspace",
         built.location,
+        "--set",
+        CLIP,
         "--top",
         1,
         "--export",
         tmp_path / "clips",
     ]
     (hit,) = json.loads(command(*line, "--json").stdout)
-    assert list(hit) == ["video", "start_s", "end_s", "score", "weak", "events", "subtitles", "on_screen", "matched"]
+    assert " ".join(hit) == "video start_s end_s score weak events subtitles on_screen matched copies offline"
     assert "\\x1b[31m it's.mp4" in command(*line).stdout
     clips = list((tmp_path / "clips").iterdir())
     with av.open(str(clips[0])) as container:

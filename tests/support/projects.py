@@ -22,7 +22,7 @@ CONTENT = {
     "subtitle_scores": "* REPLACE (round(score, 3) AS score)",
     "prompts": "* EXCLUDE (build_id)",
     "priors": "dataset, split, query_id, scope, len(vectors)",
-    "video_features": "* EXCLUDE (vectors)",
+    "video_features": "dataset, video_id, duration_s, clip_seconds, clips",
     "metrics": "* EXCLUDE (build_id)",
     "failures": "stage, reason",
 }
