@@ -39,6 +39,7 @@ def start_vllm(language: LanguageSettings, workspace: Workspace, key: str) -> tu
     """The server and its address."""
     port, program = free_port(), _program(language)
     command = [program, "serve", language.model, *language.vllm_args, "--host", "127.0.0.1", "--port", str(port)]
+    workspace.create()  # It gets the log, and the record of the model's commit.
     revision = language.revision
     with contextlib.suppress(UserError):  # vLLM's own error says more, and it may know a model that the hub does not.
         revision = pinned(workspace, language.model, revision).commit

@@ -75,7 +75,10 @@ class YesOrNo:
             # What is wrong with one prompt, such as its length, fails its own row alone.
             is_one_prompts = isinstance(error, RowError) and (error.permanent or error.reason == NOT_AN_ANSWER)
             for part in parts:
-                self._send([part]) if is_one_prompts and len(parts) > 1 else part[1].set_exception(error)
+                if is_one_prompts and len(parts) > 1:
+                    self._send([part])
+                else:
+                    part[1].set_exception(error)
         else:
             for own, answers in parts:
                 answers.set_result([next(odds) for _ in own])

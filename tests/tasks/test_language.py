@@ -179,7 +179,7 @@ def test_a_failed_start_shows_its_root_cause_and_the_key_is_in_no_argument(fresh
     )
     vllm.chmod(0o755)
     with pytest.raises(UserError, match=r"^vLLM did not start: ValueError: Free memory is low; see .*\.log$"):
-        fresh.run("language.backend=server", f"language.model={LANGUAGE_MODEL}", f"language.vllm={vllm}")
+        try_server(fresh.settings(f"language.model={LANGUAGE_MODEL}", f"language.vllm={vllm}"), fresh.workspace)
     key, arguments = ((fresh.folder / name).read_text().strip() for name in ("key", "arguments"))
     assert len(key) > 30 and key not in arguments
     assert f"--revision {pins.find(fresh.workspace, LANGUAGE_MODEL, 'main').commit}" in arguments
