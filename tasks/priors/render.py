@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from ...base.errors import RowError, UserError
+from ...base.parts import is_part, part_identity
 from ...model.encoders.hub import Model, unavailable
 from ...storage.keys import digest
 from ..engine import residents
@@ -17,13 +18,15 @@ from ..engine.demand import Bindings, Demand, Row, Upstream
 from ..engine.models import pinned
 from ..engine.stage import Result, Stage
 from .profiles import profiles
-from .sources import SOURCES, Renderer, adapter
+from .sources import Renderer, adapter, source
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 FOLDER = "media/renders"
 FRAME_RATE = 8
+_tried: set[str] = set()
+"""The variants of users' own sources that have rendered a trial clip in this process."""
 
 
 def clip_file(key: str) -> str:
@@ -47,6 +50,9 @@ class Render(Stage[str, Rendered]):
         prior = self.settings.prior
         if not prior.is_rendered:
             return None
+        if is_part(prior.source):  # It may read any of these settings.
+            named = {key: self.model_identity(value) for key, value in prior if key.endswith(("model", "adapter"))}
+            return [part_identity("prior.source", prior.source), prior.model_dump(exclude={"vectors", "batch"}) | named]
         models = [self.model_identity(name, self._revision) for name in self._pipelines()]
         shape = [prior.source != "image" and prior.frames, prior.height, prior.width, prior.steps, prior.guidance]
         if prior.source == "cogvideox":
@@ -62,14 +68,18 @@ class Render(Stage[str, Rendered]):
     def typical_seconds(self) -> float:
         prior = self.settings.prior
         if prior.source != "cogvideox":
-            return SOURCES[prior.source].typical_seconds if prior.is_rendered else 0
+            return source(prior).typical_seconds if prior.is_rendered else 0
         profile = profiles()[prior.profile]
         work = profile.passes(prior.steps or 50) / 100 * (prior.frames or 49) / 49
-        return SOURCES[prior.source].typical_seconds * max(work, 0.05) * (2.2 if "5b" in prior.model.lower() else 1)
+        return source(prior).typical_seconds * max(work, 0.05) * (2.2 if "5b" in prior.model.lower() else 1)
 
     def check(self, data: Dataset | None = None) -> None:
         run, prior = self.settings.run, self.settings.prior
-        if run.device != "cpu" and not run.scheduler and not residents.gpu_count():
+        if is_part(prior.source):
+            if data and not run.scheduler and self.variant not in _tried:
+                list(self.renderer().render(["A person opens a door."], [0]))
+                _tried.add(self.variant)
+        elif run.device != "cpu" and not run.scheduler and not residents.gpu_count():
             raise UserError(
                 f"prior.source `{prior.source}` needs a GPU and none was found; "
                 "set prior.source=storyboard, or run.device=cpu for a tiny model"
@@ -78,7 +88,7 @@ class Render(Stage[str, Rendered]):
 
     def check_models(self) -> list[Model]:
         """They can be had, and can render what the settings ask for."""
-        SOURCES[self.settings.prior.source].check(self.settings.prior, self.workspace)
+        source(self.settings.prior).check(self.settings.prior, self.workspace)
         for name in self._pipelines():
             pinned(self.workspace, name, self._revision).folder("model_index.json")
         return self._models()
@@ -113,6 +123,12 @@ class Render(Stage[str, Rendered]):
     def renderer(self) -> Renderer:
         prior = self.settings.prior
 
+        if is_part(prior.source):
+            device = residents.device(self.settings)
+            return residents.resident(
+                "renderer", self.variant, lambda: source(prior).load(prior, self.workspace, device)
+            )
+
         def load() -> Renderer:
             import diffusers
             import transformers
@@ -120,7 +136,7 @@ class Render(Stage[str, Rendered]):
             for library in (diffusers, transformers):
                 library.utils.logging.disable_progress_bar()
             try:
-                return SOURCES[prior.source].load(prior, self.workspace, residents.device(self.settings))
+                return source(prior).load(prior, self.workspace, residents.device(self.settings))
             except OSError as error:
                 raise unavailable(self._pipelines()[0], error) from error
 
@@ -144,7 +160,7 @@ class Render(Stage[str, Rendered]):
         return models + ([pinned(self.workspace, name)] if (name := adapter(self.settings.prior)) else [])
 
     def _pipelines(self) -> list[str]:
-        return [getattr(self.settings.prior, name) for name in SOURCES[self.settings.prior.source].models]
+        return [getattr(self.settings.prior, name) for name in source(self.settings.prior).models]
 
 
 def _to_bytes(clip: "Tensor") -> np.ndarray | None:

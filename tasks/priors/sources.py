@@ -89,6 +89,17 @@ def _svd(prior: PriorSettings, workspace: Workspace, device: str) -> Renderer:
     return AnimatedImage(prior, workspace, device)
 
 
+def _own(prior: PriorSettings, workspace: Workspace, device: str) -> Renderer:
+    from .own import OwnRenderer
+
+    return OwnRenderer(prior, device)
+
+
+def source(prior: PriorSettings) -> Source:
+    """A shipped one, or else the user's own class."""
+    return SOURCES.get(prior.source, Source(_own, (), 1))
+
+
 SOURCES = {
     "cogvideox": Source(_cogvideox, ("model",), 45, _check_cogvideox),
     "image": Source(_image, ("image_model",), 4),

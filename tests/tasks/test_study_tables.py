@@ -15,6 +15,7 @@ from mamba_vmr.tasks.evaluation.score_files import score_files
 from mamba_vmr.tasks.study import documents
 from mamba_vmr.tasks.study.tables import ablation_rows, headline_rows
 from support.projects import Project
+from support.servers import program
 from support.studies import ablate, predict, report, study
 
 QUICK = ("train.epochs=1", "evaluation.corpus=false")
@@ -172,12 +173,11 @@ NAME = r"[*_50% & {a|b} <c> \input{x} ~^$# é þ 你好"
 
 
 def test_latex_compiles_whatever_a_run_is_called(built):
-    if not shutil.which("pdflatex"):
-        pytest.skip("needs pdflatex")
+    pdflatex = program("pdflatex")
     built.run("model.preset=zero-shot", name=NAME)
     found = ablate(built, ["zero-shot"])
     tex = report(built, out="tables.tex", others=[NAME])
-    subprocess.run(["pdflatex", "-halt-on-error", "-no-shell-escape", tex], cwd=tex.parent, check=True, input=b"")
+    subprocess.run([pdflatex, "-halt-on-error", "-no-shell-escape", tex], cwd=tex.parent, check=True, input=b"")
     assert "Overfull" not in tex.with_suffix(".log").read_text(errors="replace")
     assert f"{{this run$^\\dagger$}} & 7 & 1 & {headline_rows(found)[0]['R1@0.5']:.2f} &" in tex.read_text()
     assert not list(built.folder.glob("*.csv"))
