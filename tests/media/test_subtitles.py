@@ -4,7 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from mamba_vmr.base.errors import UserError
 from mamba_vmr.media.subtitle_files import subtitles_beside
-from mamba_vmr.media.subtitles import Line, read_subtitles, read_tvqa, tidy
+from mamba_vmr.media.subtitles import Line, read_subtitles, read_tvqa, tidy, write_subtitles
+from support.subtitles import TELEMETRY, telemetry
+from support.videos import ffmpeg
 
 
 @pytest.fixture(scope="module")
@@ -118,3 +120,36 @@ def test_the_file_beside_a_video_is_chosen_by_language(tmp_path, names, language
         (tmp_path / name).touch()
     found = subtitles_beside([tmp_path / "film.mkv"], language)
     assert [file.name for file, _ in found.values()] == [chosen] * bool(chosen)
+
+
+CENTRAL = {
+    "pl": "Cześć, gdzie są twoje książki? Źle się czuję, muszę już iść. Właśnie wróciłem ze Śląska.",
+    "cs": "Ještě jsem to nezkoušel, ale můžeš začít. Šťastnou cestu, Žofie, už je pozdě.",
+    "hu": "Jó reggelt, hogy érzi magát? Először a hűtőben néztem körül, de üres volt.",
+    "hr": "Što želiš? Možda ćeš doći sutra, ali još ništa nije riješeno.",
+}
+
+
+@pytest.mark.parametrize("encoding", ["iso8859-2", "cp1250"])
+@pytest.mark.parametrize("language", CENTRAL)
+def test_central_european_letters(read, language, encoding):
+    assert read(f"1\n00:00:01,000 --> 00:00:02,000\n{CENTRAL[language]}\n", encoding)[0].text == CENTRAL[language]
+
+
+@pytest.mark.parametrize("cue", TELEMETRY)
+def test_telemetry_is_not_dialogue(read, cue):
+    assert read(telemetry(cue)) == []
+
+
+def test_dialogue_with_numbers_is_kept():
+    said = ["Set it to 1/50, ISO 800, f/2.8 and 5600 K.", "We are at 59.3023, 18.2030.", "Why?", "It is 12:30.", "42"]
+    assert [line.text for line in tidy([(text, n, n + 1) for n, text in enumerate(said)], "")] == said
+
+
+@pytest.mark.parametrize("format", ["srt", "vtt"])
+def test_a_saved_transcript_is_read_back_by_ffmpeg_and_by_us(read, tmp_path, format):
+    lines = [("Is 3 < 4 & {x} in C:\\new?", 0.5, 2.25), ("Ça va", 3601.0, 3602.5)]
+    (file := tmp_path / f"a.{format}").write_text(write_subtitles(lines, format))
+    assert read_subtitles(file) == lines
+    ffmpeg("-i", file, tmp_path / "b.ass")
+    assert [(event.start, event.end) for event in pysubs2.load(tmp_path / "b.ass")] == [(500, 2250), (3601000, 3602500)]
