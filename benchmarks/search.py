@@ -19,18 +19,16 @@ from .measure import COMMAND, process, real_data, report, seconds
 QUERY = "a man opens the door, then sits down"
 INDEX = "import sys; from mamba_vmr.search import Library; Library(sys.argv[1]).add(sys.argv[2])"
 LOAD_MODELS = """
-from mamba_vmr.model.encoders.hub import Model
+from mamba_vmr.tasks.engine.models import pinned
 from mamba_vmr.model.encoders.picture import PictureEncoder
 from mamba_vmr.tasks.language.verbs import parse
-import pathlib, sys
-PictureEncoder(Model(sys.argv[1])).embed_texts(["a"])
+import sys, torch
+PictureEncoder(pinned(None, sys.argv[1])).embed_texts(["a"])
 parse("he hands it over")
 """
 
 
 def main(work: Path) -> None:
-    from mamba_vmr.tasks.engine.encoders import clip_folder
-
     rows = [json.loads(line) for line in (real_data() / "reels/val.jsonl").read_text().splitlines()]
     videos = sorted({real_data() / f"reels/videos/{row['vid']}.mp4" for row in rows})
     library = Library(work / "workspace")
@@ -46,7 +44,7 @@ def main(work: Path) -> None:
     report(f"reels val as one folder of {len(videos)}", top_hit_right=100 * right / len(rows))
 
     command = seconds(lambda: process(COMMAND, "search", QUERY, *videos, "--workspace", work / "workspace"))
-    loading = seconds(lambda: process(sys.executable, "-c", LOAD_MODELS, clip_folder(library.settings)))
+    loading = seconds(lambda: process(sys.executable, "-c", LOAD_MODELS, library.settings.encoder.model))
     report("a repeated command, in seconds", command=command, torch_and_models=loading, beyond=command - loading)
 
     for hours in (100, 1000):

@@ -159,5 +159,5 @@ class Library(Holdings):
         from ..tasks.retrieval.retriever import load_retriever
 
         with self._searching:
-            self._retriever = self._retriever or load_retriever(self.settings, self._model)
+            self._retriever = self._retriever or load_retriever(self.settings, self.workspace, self._model)
             return self._retriever

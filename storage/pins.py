@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 from typing import NamedTuple
 
 from .keys import digest
@@ -44,7 +45,10 @@ def _file(name: str, revision: str) -> str:
 
 def _read(workspace: Workspace, file: str) -> Pin | None:
     try:
-        return Pin(**json.loads(data)) if (data := workspace.read(file)) else None
+        pin = Pin(**json.loads(data)) if (data := workspace.read(file)) else None
+        if pin and not re.fullmatch("[0-9a-f]{40}", pin.commit):  # It becomes part of a path.
+            raise ValueError(pin.commit)
+        return pin
     except FileNotFoundError:
         return None
     except (ValueError, TypeError) as error:

@@ -1,7 +1,5 @@
 """The encoders that the settings name. Asking for one downloads its files; it is loaded when it is first used."""
 
-from pathlib import Path
-
 from ...model.encoders.picture import PictureEncoder
 from ...model.encoders.sentences import SentenceEncoder
 from ...storage.workspace import Workspace
@@ -20,18 +18,3 @@ def sentence_encoder(settings: Settings, workspace: Workspace | None = None) -> 
     model = pinned(workspace, settings.encoder.sentence_model)
     name = (SentenceEncoder, model, settings.run.device)
     return residents.resident(residents.LIGHT, name, lambda: SentenceEncoder(model, lambda: residents.device(settings)))
-
-
-clip_encoder = picture_encoder
-
-
-def clip_folder(settings: Settings) -> Path:
-    return picture_encoder(settings).folder
-
-
-def clip_width(settings: Settings) -> int:
-    return picture_encoder(settings).width
-
-
-def sentence_folder(settings: Settings) -> Path:
-    return sentence_encoder(settings).folder

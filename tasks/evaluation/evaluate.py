@@ -117,10 +117,10 @@ class Evaluate(Stage[Asked, Answers]):
         from ..training.checkpoints import load_checkpoint
 
         if not key:
-            return load_retriever(self.settings)
+            return load_retriever(self.settings, self.workspace)
         folder = model_folder(key)
         model, _ = load_checkpoint(lambda name: self.workspace.read(f"{folder}/{name}"), self.workspace.path(folder))
-        return load_retriever(self.settings, model)
+        return load_retriever(self.settings, self.workspace, model)
 
 
 def _curve(hits: "list[Moment]") -> list[list[float]]:

@@ -99,7 +99,7 @@ class Pipeline:
         self.stages = {name: stage(settings, workspace) for name, stage in graph.STAGES.items()}
         needed = graph.with_ancestors(stages)
         self.data = load_dataset(settings, "embed-videos" in needed, limit)
-        self._notes = [*self.data.notes, *(check_inputs(self.data, settings) if "train" in needed else ())]
+        self._notes = [*self.data.notes, *(check_inputs(self.data, settings, workspace) if "train" in needed else ())]
         self._method = manifest.method_id(self.stages) if "evaluate" in needed else None
         self._survey_all()
         if not settings.prior.is_rendered and self.tallies["fuse"].left and not self.tallies["decompose"].left:

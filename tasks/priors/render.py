@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from ...base.errors import RowError, UserError
 from ...base.parts import is_part, part_identity
-from ...model.encoders.hub import Model, unavailable
+from ...model.encoders.hub import Model, fetching
 from ...storage.keys import digest
 from ..engine import residents
 from ..engine.dataset import Dataset
@@ -135,10 +135,8 @@ class Render(Stage[str, Rendered]):
 
             for library in (diffusers, transformers):
                 library.utils.logging.disable_progress_bar()
-            try:
+            with fetching(self._pipelines()[0]):
                 return source(prior).load(prior, self.workspace, residents.device(self.settings))
-            except OSError as error:
-                raise unavailable(self._pipelines()[0], error) from error
 
         return residents.resident("renderer", (prior.model_dump_json(exclude={"seed"}), *self._models()), load)
 

@@ -29,12 +29,12 @@ def ask(query: str, like: Path | None, spoken: bool, settings: Settings, workspa
     events = _answer(decompose, decompose.events_of, query) if query else [Event("")]
     prior = _rendered(query, events, settings, workspace) if settings.prior.is_rendered and not like else None
     texts = query_texts(query, events)
-    row = next(embed_texts([(texts, True, spoken)], settings))
+    row = next(embed_texts([(texts, True, spoken)], settings, workspace))
     if like:
-        prior = _example(like, settings)
+        prior = _example(like, settings, workspace)
     elif settings.prior.source == "storyboard":
         is_plain = not any(event.clause or not event.stated for event in events)
-        prior = row.vectors[1:-1] if is_plain else storyboards([events], picture_encoder(settings))[0]
+        prior = row.vectors[1:-1] if is_plain else storyboards([events], picture_encoder(settings, workspace))[0]
     # In the precision of stored rows, so that the pipeline's answers are the same.
     vectors, sentences = row.vectors.astype(np.float16), row.sentence_vectors.astype(np.float16)
     arrays = QueryArrays(vectors, sentences * bool(query), None if prior is None else prior.astype(np.float16))
@@ -60,10 +60,10 @@ def _rendered(query: str, events: list[Event], settings: Settings, workspace: Wo
     return embed.table.read([content], "vectors")[content]
 
 
-def _example(path: Path, settings: Settings) -> np.ndarray:
+def _example(path: Path, settings: Settings, workspace: Workspace) -> np.ndarray:
     from ...media.pictures import read_picture
 
-    clip = picture_encoder(settings)
+    clip = picture_encoder(settings, workspace)
     with contextlib.suppress(RowError):
         return clip.embed_images(read_picture(path, clip.prepare)[None].copy())
     try:

@@ -95,7 +95,7 @@ def query_texts(query: str, events: Sequence[Event]) -> list[str]:
 
 
 def embed_texts(
-    inputs: Sequence[Texts], settings: Settings, workspace: Workspace | None = None, pictures: bool = True
+    inputs: Sequence[Texts], settings: Settings, workspace: Workspace, pictures: bool = True
 ) -> Iterator[TextVectors]:
     clip = picture_encoder(settings, workspace)
     texts = [text for group, _, _ in inputs for text in group]

@@ -5,7 +5,7 @@ import dataclasses
 import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import safetensors
 import safetensors.torch
@@ -17,16 +17,34 @@ from ...model.network.config import Inputs, NetworkConfig
 from ...model.network.moments import MomentModel
 from ...storage.workspace import FORMAT, Workspace
 from ..engine.config import override, stated
+from ..engine.models import pinned
 from ..engine.settings import Settings
 from ..engine.stage import Stage
 from ..text.embed_text import EmbedText
 
 
+class _Encoder(NamedTuple):
+    name: str
+    identity: Any
+    commit: str | None = None
+    """None for a local folder, and in a checkpoint of format 1."""
+
+    def is_same(self, other: "_Encoder") -> bool:
+        return self.commit == other.commit if self.commit and other.commit else self.identity == other.identity
+
+    def __str__(self) -> str:
+        return f"{self.name.partition('@')[0]}@{self.commit}" if self.commit else self.name
+
+
 def encoders(stage: Stage, foreign: str | None = None) -> dict[str, dict[str, Any]]:
     """What makes each kind of vector. A checkpoint records it."""
     settings = stage.settings.encoder
-    clip = {"name": settings.model, "identity": stage.clip_identity()}
-    speech = {"name": settings.sentence_model, "identity": stage.model_identity(settings.sentence_model)}
+
+    def described(name: str, revision: str = "main") -> dict[str, Any]:
+        commit = pinned(stage.workspace, name, revision).commit
+        return {"name": name, "identity": stage.model_identity(name, revision), "commit": commit}
+
+    clip, speech = described(settings.model, settings.revision), described(settings.sentence_model)
     return {"clips": {"name": foreign, "identity": foreign} if foreign else clip, "text": clip, "subtitles": speech}
 
 
@@ -60,13 +78,18 @@ def adopt_checkpoint(path: Path, settings: Settings, workspace: Workspace) -> tu
 
     with _reading(str(path)):
         about = _about(read, str(path))
-        made_by = {role: (found["name"], found["identity"]) for role, found in about["encoders"].items()}
+        made_by = {role: _Encoder(**about["encoders"][role]) for role in ("clips", "text", "subtitles")}
         parts = {"model.backbone": about["network"]["backbone"], "prior.source": about["prior"]}
         inputs = {"dataset.clip_seconds": about["inputs"]["clip_seconds"], "prior.source": about["prior"]}
         inputs["video.sampling"] = about.get("sampling", "clips")
-        name, identity = made_by["text"]
-        models = {"encoder.model": name, "encoder.sentence_model": made_by["subtitles"][0]}
-        models |= {"encoder.revision": identity[1]} if isinstance(identity, list) else {}
+        text, sentences = made_by["text"], made_by["subtitles"]
+        models = {"encoder.model": text.name, "encoder.sentence_model": sentences.name}
+        models |= {"encoder.revision": text.identity[1]} if isinstance(text.identity, list) else {}
+        # Where the same name stands for another commit in this workspace, the checkpoint's own is asked for.
+        if text.commit and pinned(workspace, text.name, text.identity[1]).commit != text.commit:
+            models["encoder.revision"] = text.commit
+        if sentences.commit and pinned(workspace, sentences.name).commit != sentences.commit:
+            models["encoder.sentence_model"] = str(sentences)
     given = stated(settings)
     for key, value in parts.items():
         if is_part(value) and given.get(key) != value:  # A file from elsewhere must not choose what code runs.
@@ -76,8 +99,8 @@ def adopt_checkpoint(path: Path, settings: Settings, workspace: Workspace) -> tu
             raise UserError(f"{path} was trained with {key}={value}, not {given[key]}; leave that setting out")
     settings = override(settings, {key: value for key, value in (inputs | models).items() if key not in given})
     for role, own in encoders(EmbedText(settings, workspace)).items():
-        if made_by[role][1] != own["identity"]:
-            raise UserError(f"{path} was trained with {made_by[role][0]} for {role}, not {own['name']}")
+        if not made_by[role].is_same(_Encoder(**own)):
+            raise UserError(f"{path} was trained with {made_by[role]} for {role}, not {_Encoder(**own)}")
     return settings, load_checkpoint(read, str(path))[0]
 
 

@@ -10,6 +10,7 @@ import safetensors
 
 from ...base.errors import UserError
 from ...base.parts import is_part, part_identity
+from ...storage.workspace import Workspace
 from ..engine import residents
 from ..engine.dataset import Dataset
 from ..engine.demand import BLOCKED, PENDING, Bindings, Demand, Row, Upstream
@@ -95,7 +96,7 @@ class Train(Stage[Examples, Trained]):
             yield MODEL, state
             return
         content = [[(*e.query, *e.video[:3], e.spans_s) for e in group] for group in examples.values()]
-        foreign, processes = foreign_encoder(data, self.settings), self.settings.train.processes or 1
+        foreign, processes = foreign_encoder(data, self.settings, self.workspace), self.settings.train.processes or 1
         yield MODEL, demand.add(MODEL, [content, [foreign, processes]], (examples, foreign))
 
     def notes(self, data: Dataset, demand: Demand) -> Iterator[str]:
@@ -137,12 +138,12 @@ def _title(settings: Settings) -> str:
     return re.sub(r"[^\w=,.-]", "_", title, flags=re.ASCII)[:200]
 
 
-def check_inputs(data: Dataset, settings: Settings) -> list[str]:
+def check_inputs(data: Dataset, settings: Settings, workspace: Workspace) -> list[str]:
     """Raises `UserError` unless `data` suits the model. Returns notes."""
     trains = any(item.split == "train" and item.status == "ok" and item.query.spans for item in data.items)
     if settings.is_trained and not trains:
         raise UserError("dataset.train: there are no moments to train on; give some, or set model.preset=zero-shot")
-    if not (foreign := foreign_encoder(data, settings)):
+    if not (foreign := foreign_encoder(data, settings, workspace)):
         return []
     if not settings.is_trained:
         raise UserError(f"`zero-shot` needs CLIP features, and dataset.features come from {foreign}; train `default`")

@@ -15,7 +15,7 @@ from ...storage.workspace import Workspace
 from ..datasets.notes import late_moments
 from ..engine.dataset import Dataset
 from ..engine.demand import PENDING, Bindings, Demand, Row, Upstream
-from ..engine.encoders import clip_folder, picture_encoder
+from ..engine.encoders import picture_encoder
 from ..engine.pieces import Piece, in_pieces
 from ..engine.settings import Settings
 from ..engine.stage import Result, Stage, each
@@ -76,7 +76,7 @@ class EmbedVideos(Stage[Source, VideoVectors]):
             self.check_decoder()
 
     def check_decoder(self) -> None:
-        clip_folder(self.settings)
+        picture_encoder(self.settings, self.workspace)
         if self.settings.video.decoder == "decord" and not importlib.util.find_spec("decord"):
             raise UserError("video.decoder is `decord`, which is not installed; install the `decord` extra")
 

@@ -7,8 +7,9 @@ import numpy as np
 
 from ...base.errors import RowError, UserError
 from ...media.features import FeatureSource
+from ...storage.workspace import Workspace
 from ..engine.dataset import Dataset, Video
-from ..engine.encoders import clip_width
+from ..engine.encoders import picture_encoder
 from ..engine.settings import Settings
 
 SAMPLED_VIDEOS = 100
@@ -38,7 +39,7 @@ def check_features(data: Dataset) -> None:
         raise UserError(f"dataset.features: the widths differ: {found}")
 
 
-def foreign_encoder(data: Dataset, settings: Settings) -> str | None:
+def foreign_encoder(data: Dataset, settings: Settings, workspace: Workspace) -> str | None:
     """What made the imported features, if it was not the configured CLIP."""
     if not settings.dataset.features or settings.dataset.feature_encoder == settings.encoder.model:
         return None
@@ -46,7 +47,7 @@ def foreign_encoder(data: Dataset, settings: Settings) -> str | None:
         return settings.dataset.feature_encoder
     for vectors in _sample(data, 3).values():
         # Pooled ResNet and I3D activations are never negative, and about half of a CLIP vector is.
-        if vectors.shape[1] != clip_width(settings) or vectors.min() >= 0:
+        if vectors.shape[1] != picture_encoder(settings, workspace).width or vectors.min() >= 0:
             return f"an unnamed encoder of width {vectors.shape[1]}"
     return None
 

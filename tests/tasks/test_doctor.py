@@ -1,0 +1,44 @@
+import shutil
+import types
+
+import torch
+from mamba_vmr.model.network import scan
+from mamba_vmr.tasks.engine.runner import Observer
+from mamba_vmr.tasks.pipeline.doctor import examine
+from support.projects import command
+
+
+def findings(project, *overrides):
+    return {found.check: found for found in examine(str(project.config), overrides, project.workspace, Observer())}
+
+
+def files(folder):
+    return {file: file.stat().st_mtime_ns for file in folder.rglob("*")}
+
+
+def test_every_part_is_tried_and_the_workspace_is_left_as_it_is(built, rendered):
+    before, found = files(built.location), findings(built, *rendered)
+    assert list(found) == ["data", "weights", "render", "encoder", "kernel", "training", "disk"]
+    assert all(own.passed for own in found.values()), found
+    assert "28 queries, 4 videos" in found["data"].detail and files(built.location) == before
+
+
+def test_each_fault_gets_its_cause_and_cure_and_the_rest_is_still_tried(fresh, rendered, monkeypatch):
+    for video in (fresh.folder / "videos").glob("*.mp4"):
+        video.write_bytes(b"not a video")
+    right = scan.chunked_scan
+    monkeypatch.setattr(scan, "chunked_scan", lambda x, *rest: right(x, *rest) * (1 + (x.dtype == torch.float32)))
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: types.SimpleNamespace(free=1e6))
+    found = findings(fresh, *rendered, "prior.width=16")
+    assert [name for name, own in found.items() if own.passed] == ["data"]
+    assert "renders only at 48 x 32" in found["weights"].detail and ".mp4" in found["encoder"].detail
+    assert "off its reference" in found["kernel"].detail and "1 MB free" in found["disk"].detail
+    assert all("; " in own.detail for own in found.values() if not own.passed) and not fresh.location.exists()
+
+
+def test_the_command_prints_a_line_for_each_check_and_fails_if_one_does(tmp_path):
+    (tmp_path / "my.toml").write_text('[dataset]\nname = "my"\nval = "lost.jsonl"\n[model]\npreset = "zero-shot"')
+    done = command("doctor", "my.toml", cwd=tmp_path, ok=False)
+    data, weights, *_ = done.stdout.splitlines()
+    assert done.returncode == 1 and data.startswith("data      FAILED: dataset.val:") and "lost.jsonl" in data
+    assert weights.startswith("weights   passed in ") and [file.name for file in tmp_path.iterdir()] == ["my.toml"]
