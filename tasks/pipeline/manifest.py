@@ -23,6 +23,8 @@ HOW: dict[str, Any] = {
     "evaluation": {"variants"},
 }
 """The settings that change no result."""
+ADDED = {"dataset": ["extract_subtitles"], "video": ["sampling", "partial"]}
+"""The settings that format 1 lacked. At their defaults they stay out of a config's id, so that its builds keep it."""
 EARLIER = (None, "a model of format 1")
 """The `method` of a format 1 build, and of one that uses its trained model."""
 FOR_RENDERS = ("score-subtitles", "fuse")
@@ -31,7 +33,11 @@ FOR_RENDERS = ("score-subtitles", "fuse")
 
 def config_id(settings: Settings) -> str:
     """The same for configs that differ only in how they are run."""
-    return digest(settings.model_dump(mode="json", exclude=HOW))[:16]
+    values, changed = settings.model_dump(mode="json", exclude=HOW), settings.model_dump(exclude_defaults=True)
+    for section, names in ADDED.items():
+        for name in set(names).difference(changed.get(section, ())):
+            del values[section][name]
+    return digest(values)[:16]
 
 
 def design_id(settings: Settings) -> str:
