@@ -1,6 +1,7 @@
 """Chooses a video's subtitle file by its name and language."""
 
 import functools
+import os
 import re
 import unicodedata
 from collections import defaultdict
@@ -82,12 +83,26 @@ def subtitles_beside(
         by_folder[video.parent].append(video)
     found = {}
     for folder, members in by_folder.items():
-        files = list(folder.glob("[!.]*"))
+        start = _folded(members[0].stem) if len(members) == 1 else ""
+        files = _listed(folder, start)
         stems = {file.stem for file in files if file.suffix.lower() in VIDEO_SUFFIXES}
-        files += [file for inner in files if inner.name.lower() in SUBTITLE_FOLDERS for file in inner.glob("[!.]*")]
+        files += [file for inner in files if inner.name.lower() in SUBTITLE_FOLDERS for file in _listed(inner, start)]
         files = [file for file in files if file.suffix.lower() in SUBTITLE_SUFFIXES and file not in without]
         choices = SubtitleFiles(file for file in files if file.is_file())
         for video in members:
             if chosen := choices.choose(video.stem, language, stems) or choices.choose(video.name, language, stems):
                 found[video] = chosen
     return found
+
+
+def _listed(folder: Path, start: str) -> list[Path]:
+    """Folders of subtitles, and the files whose names begin with `start`. One video's are quickly found among many."""
+    try:
+        names = [name for name in os.listdir(folder) if name[0] != "."]
+    except OSError:
+        return []
+    return [folder / name for name in names if _folded(name).startswith(start) or name.lower() in SUBTITLE_FOLDERS]
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()

@@ -72,6 +72,7 @@ def tidy(cues: Iterable[tuple[str, float, float]], origin: str) -> list[Line]:
 
 def is_telemetry(texts: Sequence[str]) -> bool:
     """Drones, dashcams and camcorders save their position, exposure or clock as cues that are mostly numbers."""
+    texts = texts if any(NUMBER.search(text) for text in texts[:3]) else []
     sample = [MARKUP.sub("", text[:1000]) for text in texts[:: len(texts) // 20 + 1]]
     readings = [
         POSITION.search(text)

@@ -9,6 +9,7 @@ from ...base import limits
 from ...base.errors import RowError, UserError
 from ...media.subtitle_files import language_code
 from ...media.subtitles import Line, is_telemetry, read_subtitles, tidy
+from ...storage.tables import Table
 from ..engine.demand import Demand
 from ..engine.stage import Result, printable
 from .lines import Lines, LinesStage
@@ -46,16 +47,10 @@ class ReadSubtitles(LinesStage):
     def _ask(self, demand: Demand, path: Path, part: Any, source: Any) -> str:
         """A row that was misread gives way to one with another key, so that what was made from it does too."""
         key = self.ask_for_file(demand, path, part, source)
-        if (texts := self._doubtful.get(key)) and (is_telemetry(texts) or _is_garbled(texts, source)):
+        if (texts := _doubtful(self.table).get(key)) and (is_telemetry(texts) or _is_garbled(texts, source)):
             del demand.rows[key]
             return self.ask_for_file(demand, path, [part, "again"], source)
         return key
-
-    @functools.cached_property
-    def _doubtful(self) -> dict[str, list[str]]:
-        """Rows of workspace format 1 may hold telemetry, or ISO-8859-2 that was taken for another encoding."""
-        old = [key for key, origin in self.table.read(self.table.keys(), "origin").items() if not origin]
-        return self.table.read(old, "texts")
 
 
 class ReadTrack(ReadSubtitles):
@@ -75,8 +70,15 @@ class ReadTrack(ReadSubtitles):
         return read_text_track(source[0], self.settings.dataset.subtitle_language, source[1])
 
 
+@functools.lru_cache(maxsize=8)
+def _doubtful(table: Table) -> dict[str, list[str]]:
+    """Rows of workspace format 1 may hold telemetry, or ISO-8859-2 that was taken for another encoding."""
+    old = table.read([key for key, origin in table.read(table.keys(), "origin").items() if not origin], "texts")
+    return {key: texts for key, texts in old.items() if not "".join(texts).isascii() or is_telemetry(texts)}
+
+
 def _is_garbled(texts: list[str], source: Any) -> bool:
-    with contextlib.suppress(UserError):
-        if isinstance(source, Path) and not "".join(texts).isascii():
+    with contextlib.suppress(UserError, OSError):
+        if isinstance(source, Path) and "\ufffd" in source.read_text("utf-8", "replace"):
             return texts != [line.text for line in read_subtitles(source)]
     return False

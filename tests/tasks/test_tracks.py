@@ -268,15 +268,13 @@ def test_subtitles_that_fit_nowhere_are_named(tmp_path, workspace):
     assert chosen(encode(tmp_path / "cut.mp4"), workspace) == (None, [("cut.srt", cause)])
 
 
-def test_rows_of_format_1_are_kept_unless_they_were_garbled(tmp_path, workspace):
+@pytest.mark.parametrize("encoding", ["iso8859-2", "cp1250"])
+def test_rows_of_format_1_are_kept_unless_they_were_garbled(tmp_path, workspace, encoding):
     said, video = "Cześć, gdzie są twoje książki? Źle się czuję, muszę już iść.", encode(tmp_path / "a.mp4")
-    stage, file = ReadSubtitles(settings(), workspace), tmp_path / "a.srt"
-    file.write_text(write_subtitles([(said, 1, 2)], "srt"), "iso8859-2")
-    store_as_format_1(stage, file, [said.encode("iso8859-2").decode("cp1250")])
-    assert chosen(video, workspace) == ([(said, 1, 2)], [])
-    file.write_text(write_subtitles([(said, 1, 2)], "srt"), "cp1250")
-    key = store_as_format_1(stage, file, [said])
-    assert choose_subtitles({video: 8}, settings(), workspace, Observer())[video].key == key
+    (file := tmp_path / "a.srt").write_text(write_subtitles([(said, 1, 1)], "srt"), encoding)
+    key = store_as_format_1(ReadSubtitles(settings(), workspace), file, [said.encode(encoding).decode("cp1250")])
+    assert chosen(video, workspace) == ([(said, 1, 1)], [])
+    assert (choose_subtitles({video: 8}, settings(), workspace, Observer())[video].key == key) == (encoding == "cp1250")
 
 
 def test_a_transcript_of_format_1_is_used_and_its_failure_is_not(sentence, tmp_path, workspace, monkeypatch):
