@@ -15,6 +15,7 @@ STAMP = r"(?:(\d+):)?(\d{1,2}):(\d{1,2})(?:[.,](\d{1,3}))?"
 TIMING = re.compile(rf"\s*{STAMP}\s*-+>\s*{STAMP}(?:\s.*)?")
 MARKUP = re.compile(r"</?(?:[biusv]|c|font|span|ruby|rt|lang|em|strong)(?:[.\s][^<>]*)?>|<[\d:.]+>|\{\\[^{}]*\}", re.I)
 VOICE = re.compile(r"<v(?:\.[^\s>]*)?\s+([^<>]+)>")
+CONTROL = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1b\x7f]")
 NUMBER = re.compile(r"\d+(?:\.\d+)?")
 POSITION = re.compile(r"\d\.\d{4,}\D{1,20}\d{1,3}\.\d{4,}")
 
@@ -57,7 +58,7 @@ def tidy(cues: Iterable[tuple[str, float, float]], origin: str) -> list[Line]:
             raise UserError(f"{origin}: the cue at {start_s:g} s is over {limits.SUBTITLE_LINE_CHARACTERS} characters")
         if "<" in text or "{" in text:
             text = MARKUP.sub("", VOICE.sub(r"\1: ", re.sub(r"(?i)<br\s*/?>", "\n", text)))
-        rows = [row for part in html.unescape(text).split("\n") if (row := " ".join(part.split()))]
+        rows = [row for part in CONTROL.sub("", html.unescape(text)).split("\n") if (row := " ".join(part.split()))]
         if not rows:
             continue
         follows = bool(lines) and start_s <= lines[-1].end_s + 0.05

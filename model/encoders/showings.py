@@ -41,7 +41,7 @@ def screen_lines(readings: Sequence[tuple[float, Iterable[Any]]], duration_s: fl
             else:
                 showings.append(new)
                 recent.append(new)
-    return _joined(_logos_once(showings, duration_s))
+    return _joined(_logos_once(_finished(showings), duration_s))
 
 
 def _is_misread(new: Showing, old: Showing) -> bool:
@@ -53,6 +53,19 @@ def _is_misread(new: Showing, old: Showing) -> bool:
         and min(new.confidence, old.confidence) < 0.97
         and Levenshtein.distance(new.letters, old.letters) <= 1
     )
+
+
+def _finished(showings: list[Showing]) -> list[Showing]:
+    """Without what was on screen for a moment while it was being typed or written."""
+    by_start = defaultdict(list)
+    for showing in showings:
+        by_start[showing.start_s].append(showing)
+
+    def grows(own: Showing, later: Showing) -> bool:
+        is_longer = len(later.letters) > len(own.letters) and later.letters.startswith(own.letters[:-1])
+        return is_longer and own.end_s - own.start_s < 1.5 and _touch(own.box, later.box, 0)
+
+    return [own for own in showings if not any(grows(own, later) for later in by_start.get(own.end_s, ()))]
 
 
 def _logos_once(showings: list[Showing], duration_s: float) -> list[Showing]:
