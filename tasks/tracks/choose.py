@@ -42,10 +42,12 @@ def choose_subtitles(
         for video, key in keys.items():
             choice, row = choices[video], rows[key]
             choice.used.append(key)
-            if row.lines and (offset_s := _offset(row, video, durations[video])) is None:
+            if not row.lines:
+                continue
+            if (offset_s := _offset(row, video, durations[video])) is None:
                 cause = f"its first cue is at {row.starts_s[0]:.0f} s, but the video ends at {durations[video]:.0f} s"
                 choice.ignored.append((paths[video], cause))
-            elif row.lines:
+            else:
                 choice.key, ranks[video] = key, beside[video][1]
                 if offset_s:
                     cues = zip(row.texts, row.starts_s, row.ends_s, strict=True)

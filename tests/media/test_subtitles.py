@@ -37,7 +37,7 @@ def test_vtt_names_notes_and_voices(read):
 
 
 def test_control_characters_never_reach_a_terminal(read):
-    assert read("1\n00:00:01,000 --> 00:00:02,000\n\x1b[32mHello\x1b[0m there\x00\n") == [("Hello there", 1, 2)]
+    assert read("1\n00:00:01,000 --> 00:00:02,000\n\x1b[32mHello\x1b[0m there\x07\n") == [("Hello there", 1, 2)]
 
 
 def test_youtubes_rolling_captions_are_said_once(read):
