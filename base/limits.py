@@ -1,7 +1,13 @@
-"""The largest inputs that are accepted. `docs/datasets.md` states them."""
+"""The largest inputs that are accepted. `docs/datasets.md` and `docs/api.md` state them."""
 
 QUERY_CHARACTERS = 2_000
 TIMELINE_CUTS = 999  # An EDL numbers its events with three digits.
+HITS = 1_000
+UPLOAD_BYTES = 64 * 2**20
+JSON_BYTES = 2**20
+CLIP_SECONDS = 1_800
+WAITING_REQUESTS = 64
+STREAMS = 32
 SUBTITLE_BYTES = 16 * 2**20
 SUBTITLE_LINE_CHARACTERS = 4_000
 ANNOTATION_BYTES = 2 * 2**30

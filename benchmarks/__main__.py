@@ -18,6 +18,7 @@ NAMES = [
     "language",
     "scoring",
     "search",
+    "serve",
     "scale",
     "commands",
     "render",

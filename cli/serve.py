@@ -4,31 +4,34 @@ from typing import Annotated
 
 import typer
 
-from .library import Checkpoint, Language, Paths, Transcribe, open_library
+from .library import Checkpoint, Language, Paths, open_library
 from .options import Place, Set
 
 
 def serve(
-    paths: Paths,
-    port: Annotated[int, typer.Option(min=0, max=65535)] = 8765,
+    paths: Paths = None,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = 8765,
     browser: Annotated[bool, typer.Option(help="Open the page in a browser.")] = True,
     checkpoint: Checkpoint = None,
     language: Language = None,
-    transcribe: Transcribe = False,
+    transcribe: Annotated[bool, typer.Option("--transcribe", hidden=True)] = False,
     workspace: Place = None,
     set: Set = None,
 ) -> None:
-    """Search your own videos in a web page, on this machine only."""
+    """Search your videos in a web page and an API, on this machine only. Folders are indexed and followed meanwhile."""
     import threading
     import webbrowser
+    from urllib.parse import quote
 
-    from ..search.web.server import listen, serve_library
+    from ..search.web.access import opening_page, token_of
+    from ..search.web.server import listen, server_of
 
-    with listen(port) as listener:
-        library = open_library(workspace, set, checkpoint, language, transcribe)
-        library.add(*paths or ())
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        print(f"Searching {len(library.videos)} videos at {url}", flush=True)
+    library = open_library(workspace, set, checkpoint, language, transcribe)
+    with listen(port) as listener, library.follow(*paths or ()):
+        token, port = token_of(library.workspace), listener.getsockname()[1]
+        url = f"http://127.0.0.1:{port}/?token={quote(token, '')}"
+        print(f"The library is at {url}", flush=True)
         if browser:
-            threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
-        serve_library(library, listener)
+            opening = opening_page(library.workspace, url, port).as_uri()
+            threading.Thread(target=webbrowser.open, args=[opening], daemon=True).start()
+        server_of(library, token).run([listener])

@@ -39,31 +39,20 @@ def thumbnail(path: Path, time_s: float, side: int = 180, duration_s: float | No
 
 
 def write_clip(
-    path: Path,
-    start_s: float,
-    end_s: float,
-    target: Path | IO[bytes],
-    preview: bool = False,
-    duration_s: float | None = None,
+    path: Path, start_s: float, end_s: float, target: Path | IO[bytes], duration_s: float | None = None
 ) -> None:
-    """H.264 and AAC in an MP4, in constant memory. A `preview` is at most 480 lines high, and quick to make."""
+    """H.264 and AAC in an MP4, in constant memory."""
     sound, name = Sound(path), f"file:{target.absolute()}" if isinstance(target, Path) else target
     with open_video(path) as container, av.open(name, "w", format="mp4") as out:
-        decoder = Decoder(container, duration_s, rough=preview)
-        pictures = clip_frames(decoder, start_s, end_s, 480 if preview else 8192)
+        decoder = Decoder(container, duration_s)
+        pictures = clip_frames(decoder, start_s, end_s, 8192)
         first = next(pictures)
-        options = {"preset": "ultrafast" if preview else "veryfast", "crf": "23" if preview else "18"}
-        video = add_h264(out, decoder, first, options)
+        video = add_h264(out, decoder, first, {"preset": "veryfast", "crf": "18"})
         audio = out.add_stream("aac", AUDIO_RATE, layout="stereo") if sound.tracks else None
         sounds = sound.frames(start_s, end_s, AUDIO_RATE) if audio else ()
         for frame in heapq.merge([first], pictures, sounds, key=lambda frame: frame.time or 0):
             out.mux(video.encode(frame) if isinstance(frame, av.VideoFrame) else audio.encode(frame) if audio else [])
         out.mux([*video.encode(None), *(audio.encode(None) if audio else [])])
-
-
-def cut(path: Path, start_s: float, end_s: float, preview: bool = False) -> bytes:
-    write_clip(path, start_s, end_s, buffer := io.BytesIO(), preview)
-    return buffer.getvalue()
 
 
 def add_h264(out: OutputContainer, decoder: Decoder, first: av.VideoFrame, options: dict[str, str]) -> av.VideoStream:

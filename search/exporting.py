@@ -30,8 +30,7 @@ def export_clips(hits: Sequence[Hit], folder: Path) -> list[Path]:
         raise UserError(f"{away[0]} is offline or gone, so no clip was written")
     files = []
     for rank, hit in enumerate(hits, 1):
-        stem = re.sub(r"[^\w.-]+", "_", hit.video.stem).encode(errors="replace")[:120].decode(errors="ignore")
-        name = f"{rank:02}-{stem}-{hit.start_s:.1f}s-{hit.end_s:.1f}s"
+        name = f"{rank:02}-{clip_name(hit.video, hit.start_s, hit.end_s)}"
         names = (folder / f"{name}{f'-{n}' * (n > 1)}.mp4" for n in itertools.count(1))
         files.append(next(file for file in names if not os.path.lexists(file)))
         try:
@@ -40,6 +39,11 @@ def export_clips(hits: Sequence[Hit], folder: Path) -> list[Path]:
         except RowError as error:
             raise UserError(f"{hit.video}: {error}") from error
     return files
+
+
+def clip_name(video: Path, start_s: float, end_s: float) -> str:
+    stem = re.sub(r"[^\w.-]+", "_", video.stem).encode(errors="replace")[:120].decode(errors="ignore")
+    return f"{stem}-{start_s:.1f}s-{end_s:.1f}s"
 
 
 def to_header(about: "Description") -> str:

@@ -34,7 +34,7 @@ def video_filter(
 
 
 def absolute(path: str | Path) -> Path:
-    return Path(os.path.abspath(Path(path).expanduser()))
+    return Path(os.path.abspath(os.path.expanduser(path)))
 
 
 def listed(values: str | Path | Iterable) -> list:

@@ -104,6 +104,11 @@ class Library(Holdings):
                 self._refresh()
         raise UserError("this video has been deleted, moved or replaced; search again")
 
+    def duration(self, video_id: str) -> float:
+        """In seconds, as far as it has been indexed."""
+        snapshot = self._latest()
+        return snapshot.videos[snapshot.numbers[video_id]][0][1].duration_s if video_id in snapshot.numbers else 0.0
+
     def transcript(self, video: str | Path) -> list[TimedText]:
         """The lines that are searched as its speech: its subtitles, or what was heard."""
         snapshot = self._latest()

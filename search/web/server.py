@@ -1,98 +1,49 @@
-"""The search page's server. It listens on loopback, and hands out nothing but the page and the indexed videos."""
+"""The server of the search page and the API. It listens on loopback."""
 
-import dataclasses
-import hashlib
-import hmac
-import math
+import importlib.metadata
 import os
-import secrets
 import socket
 from pathlib import Path
 
 import uvicorn
-from starlette.applications import Starlette
+from fastapi import Depends, FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import FileResponse
+from fastapi.security import HTTPBearer
+from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
-from starlette.middleware import Middleware
 from starlette.middleware.trustedhost import TrustedHostMiddleware
-from starlette.requests import Request
-from starlette.responses import FileResponse, JSONResponse, Response
-from starlette.routing import Route
 
 from ...base.errors import RowError, UserError
-from ...media.clips import cut, plays_in_browsers, thumbnail
-from ...tasks.engine.stage import printable
 from ..library import Library
+from . import downloads, searching, videos
+from .access import Gate, refusal
+from .lanes import Lanes
+from .schemas import Refusal
 
-HITS = 12
-LONGEST_PREVIEW_S = 60
-HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; media-src 'self' blob:; "
-    "img-src 'self' data:; frame-ancestors 'none'",
-    "Cross-Origin-Resource-Policy": "same-origin",
-    "X-Content-Type-Options": "nosniff",
-}
+STATIC = Path(__file__).with_name("static")
 
 
-def create_app(library: Library) -> Starlette:
-    secret = secrets.token_bytes(16)
-    offered: dict[str, Path] = {}
-
-    def offer(video: Path) -> str:
-        """Videos are asked for by a token, so no request ever holds a path."""
-        offered[token := hmac.new(secret, os.fsencode(video), hashlib.sha256).hexdigest()[:32]] = video
-        return token
-
-    def video_of(request: Request) -> Path:
-        if (video := offered.get(request.path_params["token"])) is None or not video.is_file():
-            raise HTTPException(404)
-        return video
-
-    def page(request: Request) -> Response:
-        name = request.url.path.lstrip("/") or "page.html"
-        return FileResponse(Path(__file__).with_name(name), headers=HEADERS)
-
-    def summary(_: Request) -> Response:
-        return JSONResponse({"videos": len(library.videos)}, headers=HEADERS)
-
-    def search(request: Request) -> Response:
-        if request.headers.get("Sec-Fetch-Site", "none") not in ("none", "same-origin"):
-            raise HTTPException(403)
-        hits = library.search(request.query_params.get("q", ""), HITS)
-        direct = {video: plays_in_browsers(video) for video in {hit.video for hit in hits}}
-        extras = (
-            {
-                "video": printable(h.video),
-                "name": printable(h.video.name),
-                "token": offer(h.video),
-                "direct": direct[h.video],
-            }
-            for h in hits
-        )
-        return JSONResponse(
-            [dataclasses.asdict(hit) | extra for hit, extra in zip(hits, extras, strict=True)], headers=HEADERS
-        )
-
-    def whole(request: Request) -> Response:
-        return FileResponse(video_of(request), headers=HEADERS)
-
-    def picture(request: Request) -> Response:
-        return Response(thumbnail(video_of(request), _seconds(request, "at")), media_type="image/jpeg", headers=HEADERS)
-
-    def preview(request: Request) -> Response:
-        start_s = _seconds(request, "start")
-        end_s = min(max(_seconds(request, "end"), start_s + 1), start_s + LONGEST_PREVIEW_S)
-        return Response(cut(video_of(request), start_s, end_s, preview=True), media_type="video/mp4", headers=HEADERS)
-
-    def refusal(_: Request, error: Exception) -> Response:
-        return JSONResponse({"error": printable(error)}, 400, headers=HEADERS)
-
-    routes = {"/": page, "/page.css": page, "/page.js": page, "/api/library": summary, "/api/search": search}
-    routes |= {"/video/{token}": whole, "/thumbnail/{token}": picture, "/preview/{token}": preview}
-    return Starlette(
-        routes=[Route(path, endpoint) for path, endpoint in routes.items()],
-        middleware=[Middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"], www_redirect=False)],
-        exception_handlers={UserError: refusal, RowError: refusal},
-    )
+def create_app(library: Library, token: str) -> FastAPI:
+    """The models load in the background, and only searches wait for them."""
+    lanes = Lanes()
+    warming = lanes.searches.threads.submit(library.warm)
+    # FastAPI's own pages for the description load their scripts from outside.
+    app = FastAPI(title="Mamba-VMR", version=importlib.metadata.version("mamba-vmr"), docs_url=None, redoc_url=None)
+    described = {"dependencies": [Depends(HTTPBearer(auto_error=False))], "responses": {"4XX": {"model": Refusal}}}
+    for router in (
+        searching.routes(library, lanes, warming.done),
+        videos.routes(library, lanes),
+        downloads.routes(library, lanes),
+    ):
+        app.include_router(router, prefix="/api", **described)
+    app.add_route("/", lambda _: FileResponse(STATIC / "index.html"), include_in_schema=False)
+    app.mount("/static", StaticFiles(directory=STATIC))
+    for kind in (UserError, RowError, HTTPException, RequestValidationError):
+        app.add_exception_handler(kind, _refuse)
+    app.add_middleware(Gate, token=token)
+    app.add_middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"], www_redirect=False)
+    return app
 
 
 def listen(port: int) -> socket.socket:
@@ -104,18 +55,20 @@ def listen(port: int) -> socket.socket:
         ) from error
 
 
-def serve_library(library: Library, listener: socket.socket) -> None:
-    library.search("a first query, and it loads the models")
-    uvicorn.Server(uvicorn.Config(create_app(library), log_level="warning", timeout_graceful_shutdown=1)).run(
-        [listener]
+def server_of(library: Library, token: str) -> uvicorn.Server:
+    app = create_app(library, token)
+    return uvicorn.Server(
+        uvicorn.Config(app, log_level="warning", lifespan="off", ws="none", timeout_graceful_shutdown=1)
     )
 
 
-def _seconds(request: Request, name: str) -> float:
-    try:
-        value = float(request.query_params[name])
-    except (KeyError, ValueError):
-        value = math.nan
-    if not 0 <= value < 1e7:
-        raise UserError(f"`{name}` must be a time in seconds")
-    return value
+async def _refuse(_: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        return refusal(error.detail, error.status_code, dict(error.headers or {}))
+    if isinstance(error, RequestValidationError):
+        first = error.errors()[0]
+        names = first["loc"][1:] if first["type"] != "json_invalid" else ()
+        return refusal(
+            f"{'.'.join(map(str, names or first['loc'][:1]))}: {first['msg'].removeprefix('Value error, ')}", 400
+        )
+    return refusal(str(error), 400)
