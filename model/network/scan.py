@@ -1,20 +1,20 @@
 """The gated selective scan, `h = g * (exp(dt * A) * h + dt * B * x)` and `y = C h`, with one gate per head."""
 
 import functools
-import importlib.util
 import logging
-import sys
 from collections.abc import Callable
-from types import ModuleType
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ...base.imports import import_alone
+
 log = logging.getLogger(__name__)
 
 CHUNK = 32
 KERNELS = "mamba_ssm.ops.triton.ssd_combined"
+"""Imported alone: its package needs a C++ extension that does not build against this torch."""
 
 
 def gated_scan(x: Tensor, dt: Tensor, A: Tensor, B: Tensor, C: Tensor, log_gate: Tensor) -> Tensor:
@@ -88,18 +88,7 @@ def largest_error(device: str) -> float:
 def cuda_kernel() -> Callable[..., Tensor] | None:
     """mamba-ssm's Triton scan, or None if it cannot be loaded."""
     try:
-        return import_kernels().mamba_chunk_scan_combined
+        return import_alone(KERNELS).mamba_chunk_scan_combined
     except Exception as error:  # Its imports compile code and probe the driver, and may raise anything.
         log.warning("Using the PyTorch scan, because mamba-ssm did not load (`make mamba-ssm` installs it): %r", error)
         return None
-
-
-def import_kernels() -> ModuleType:
-    """The package's `__init__` is passed over: it needs a C++ extension that does not build against this torch."""
-    if "mamba_ssm" in sys.modules or not (package := importlib.util.find_spec("mamba_ssm")):
-        return importlib.import_module(KERNELS)
-    sys.modules["mamba_ssm"] = importlib.util.module_from_spec(package)
-    try:
-        return importlib.import_module(KERNELS)
-    finally:
-        del sys.modules["mamba_ssm"]

@@ -8,6 +8,10 @@ import functools
 import re
 from dataclasses import dataclass
 
+from ...base.imports import import_alone
+
+TAGGER = "textblob.en"
+"""Imported alone: its package imports NLTK, and that SciPy and scikit-learn, which take seconds."""
 WORD = re.compile(r"(?:Mrs?|Ms|Dr|St)\.|\d+(?:[.,:]\d+)+|\w+(?:-\w+)*|['’]\w+|[^\w\s]")
 AUXILIARIES = {"is", "are", "was", "were", "be", "been", "being", "am", "has", "have", "had", "do", "does", "did"}
 DETERMINERS = {"DT", "PRP$", "POS", "CD"}
@@ -32,10 +36,8 @@ class Word:
 
 def parse(sentence: str) -> list[Word]:
     """The sentence's words, with its verbs marked. An auxiliary and its participle count as one verb."""
-    from textblob.en import parser
-
     matches = list(WORD.finditer(sentence))
-    tags = parser.find_tags([match[0] for match in matches])
+    tags = import_alone(TAGGER).parser.find_tags([match[0] for match in matches])
     words = [Word(match[0], *match.span(), tag) for match, (_, tag) in zip(matches, tags, strict=True)]
     for word in words[1:]:
         if word.text.istitle() and word.tag not in {"PRP", "DT", "RB", "IN", "PRP$", "CC"}:
@@ -53,9 +55,7 @@ def parse(sentence: str) -> list[Word]:
 
 def usual_tag(word: str) -> str | None:
     """None for a word that is not in the tagger's English lexicon, which lists abbreviations with their full stop."""
-    from textblob.en import lexicon
-
-    return lexicon.get(word)
+    return import_alone(TAGGER).lexicon.get(word)
 
 
 def count_verbs(sentence: str) -> int:

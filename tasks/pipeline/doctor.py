@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from ...base.errors import UserError
+from ...base.imports import import_alone
 from ...storage import pins
 from ...storage.workspace import Workspace
 from ..datasets.load import load_dataset
@@ -143,7 +144,7 @@ class Doctor:
 
         device = residents.device(self.settings)
         if triton := device == "cuda" and bool(importlib.util.find_spec("mamba_ssm")):
-            scan.import_kernels()
+            import_alone(scan.KERNELS)
         with cards.turn(self._settings, self.observer.note):
             if not (error := scan.largest_error(device)) < 0.02:
                 raise UserError(f"the scan is {error:.0%} off its reference")

@@ -185,9 +185,11 @@ def test_a_second_start_needs_no_network_and_none_of_the_slow_libraries(monkeypa
     script = f"""
 import sys
 from mamba_vmr.tasks.engine.encoders import PictureEncoder, SentenceEncoder, pinned
+from mamba_vmr.tasks.language.verbs import parse
+parse("he hands it over")
 encoder = PictureEncoder(pinned(None, "{SIGLIP}"))
 encoder.embed_texts(["a dog"]), encoder.neutral, encoder.are_cut(["a dog"])
 SentenceEncoder(pinned(None, "{MINILM}")).embed(["a dog"])
-print(sorted({{"torch", "open_clip", "transformers"}} & set(sys.modules)))
+print(sorted({{"torch", "open_clip", "transformers", "sklearn"}} & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"

@@ -65,6 +65,7 @@ def test_a_broken_mamba_ssm_is_passed_over_and_the_log_says_why(tmp_path, monkey
     monkeypatch.syspath_prepend(tmp_path)
     for name in [name for name in sys.modules if name.startswith("mamba_ssm")]:
         monkeypatch.delitem(sys.modules, name)
+    scan.import_alone.cache_clear()
     with caplog.at_level(logging.WARNING):
         assert scan.cuda_kernel.__wrapped__() is None
     assert "built for another torch" in caplog.text and "mamba_ssm" not in sys.modules
