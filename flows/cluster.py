@@ -15,7 +15,7 @@ from prefect_dask import DaskTaskRunner
 from ..base.errors import UserError
 from ..tasks.engine import residents
 from ..tasks.engine.shards import OnRow, Outcome, Shard
-from .executors import LocalTasks, task_for
+from .shard_tasks import LocalTasks, task_for
 
 
 class DaskTasks(LocalTasks):

@@ -1,44 +1,15 @@
-"""Runs each shard as one Prefect task, here or on Dask."""
+"""Chooses where shards run: in this process, or on Dask."""
 
 import contextlib
 import importlib.util
-from collections.abc import Iterable, Iterator
-from typing import Any
-
-from prefect import get_run_logger, task
-from prefect.cache_policies import NO_CACHE
+from collections.abc import Iterator
 
 from ..base.errors import UserError
 from ..tasks.engine import residents
 from ..tasks.engine.runner import Observer
 from ..tasks.engine.settings import Settings
-from ..tasks.engine.shards import Executor, OnRow, Outcome, Shard
-
-
-def _may_pass(_task: Any, _run: Any, state: Any) -> bool:
-    return not isinstance(state.data, UserError)
-
-
-# Prefect's own cache is off: it cannot know that a file changed or was deleted. The stored rows decide what is done.
-@task(cache_policy=NO_CACHE, persist_result=False, retry_condition_fn=_may_pass)
-def compute_shard(shard: Shard, on_row: OnRow | None = None) -> Outcome:
-    return shard.run(on_row or _log_progress)
-
-
-def _log_progress(_share: float | None = None, doing: str = "") -> None:
-    """A Dask worker cannot reach the run's observer."""
-    if doing:
-        get_run_logger().info("%s", doing)
-
-
-def task_for(shard: Shard) -> Any:
-    retries = shard.stage.settings.run.retries
-    return compute_shard.with_options(name=shard.stage.name, retries=retries, retry_delay_seconds=[2, 10, 60])
-
-
-class LocalTasks(Executor):
-    def run(self, shards: Iterable[Shard], on_row: OnRow) -> Iterator[Outcome]:
-        return (task_for(shard)(shard, on_row) for shard in shards)
+from ..tasks.engine.shards import Executor
+from .shard_tasks import LocalTasks
 
 
 @contextlib.contextmanager

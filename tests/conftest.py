@@ -33,9 +33,9 @@ def own_environment(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def data():
-    if not (folder := os.environ.get("MAMBA_VMR_TEST_DATA")):
-        pytest.skip("needs real data: set MAMBA_VMR_TEST_DATA")
-    return Path(folder).resolve()
+    from support.servers import needed
+
+    return Path(needed(os.environ.get("MAMBA_VMR_TEST_DATA"), "real data: set MAMBA_VMR_TEST_DATA")).resolve()
 
 
 @pytest.fixture(scope="session")

@@ -65,7 +65,8 @@ class Shard:
             for row, result, seconds in _timed(stage, rows):
                 finished.append((row, _unless_changed(row, result), seconds))
                 at_risk_s, longest_s = at_risk_s + (seconds or 0), max(longest_s, seconds or 0)
-                if at_risk_s + longest_s >= stage.commit_every_s:  # The next row may take as long as any.
+                # The next row may take as long as any, but the rest of a burst of rows is not worth a file each.
+                if at_risk_s + longest_s >= stage.commit_every_s and at_risk_s >= stage.commit_every_s / 20:
                     batch, finished, at_risk_s = finished, [], 0.0
                     self._commit(batch, replacing, outcome)
                 if on_row:

@@ -8,6 +8,7 @@ from mamba_vmr.base.errors import RowError, UserError
 from mamba_vmr.storage import pins
 from mamba_vmr.tasks.language import server, yes_or_no
 from mamba_vmr.tasks.language.answers import UNANSWERED, yes_log_odds
+from mamba_vmr.tasks.language.decompose import Decompose
 from mamba_vmr.tasks.language.fuse import Fuse
 from mamba_vmr.tasks.language.prompts import fill_quoted
 from mamba_vmr.tasks.language.score_subtitles import best_lines
@@ -183,6 +184,13 @@ def test_a_failed_start_shows_its_root_cause_and_the_key_is_in_no_argument(fresh
     key, arguments = ((fresh.folder / name).read_text().strip() for name in ("key", "arguments"))
     assert len(key) > 30 and key not in arguments
     assert f"--revision {pins.find(fresh.workspace, LANGUAGE_MODEL, 'main').commit}" in arguments
+
+
+def test_rows_that_finish_in_a_burst_share_a_file(fresh, chat, monkeypatch):
+    monkeypatch.setattr(Decompose, "commit_every_s", 1)
+    chat.delay_s = 1.5
+    fresh.run(*chat.overrides, until="decompose")
+    assert len(fresh.files("decompose")) < fresh.sql("SELECT count(*) FROM rows_decompose")[0][0] / 2
 
 
 def test_a_server_that_is_down_or_serves_another_model_stops_the_run_before_any_work(fresh, chat):
