@@ -79,7 +79,7 @@ class Library(Holdings):
     @property
     def calibrated(self) -> bool:
         """Whether scores are chances. With an encoder that has no calibration, they only rank."""
-        return getattr(self._loaded_retriever(), "calibrated", True)
+        return self._loaded_retriever().calibrated
 
     def warm(self) -> None:
         """Load all that a search needs, so that the first is as quick as the rest."""
@@ -164,5 +164,5 @@ class Library(Holdings):
         from ..tasks.retrieval.retriever import load_retriever
 
         with self._searching:
-            self._retriever = self._retriever or load_retriever(self.settings, self.workspace, self._model)
+            self._retriever = self._retriever or load_retriever(self.settings, self._model)
             return self._retriever

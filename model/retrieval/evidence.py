@@ -1,123 +1,167 @@
-"""How well a span shows, says or spells out what was asked, in log-odds that compare across videos."""
+"""What one stretch of footage shows, says and spells out of a Question.
+
+A question's texts are numbered: 0 is the whole query, and its events follow. Odds are log-odds.
+"""
 
 import functools
-import math
-from collections.abc import Collection
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from ..network.alignment import NEUTRAL_SHARE
-from .hits import EVIDENCE, Moment, TimedEvent, TimedText
+from ...base.quotes import quoted
+from .calibration import Calibration, Features, log_chance
 from .index import Footage, Lines, tensor
 from .question import Question
 
-# For each kind of evidence: the cosine at which a match is as likely as not, and the log-odds that a unit of it adds.
-SEEN = (0.14, 70.0)
-LIKE = (0.78, 25.0)
-SAID = (0.42, 14.0)
-CERTAINTY, PEAK_WEIGHT, BEST_LINES = 0.5, 0.75, 5
+NEUTRAL_SHARE = 0.6
+"""Some frames are close to every text. So much of a frame's cosine to texts that say nothing is discounted."""
+LIKE_GAIN = 0.3
+"""Cosines between pictures spread about three times as far as those between a picture and a text."""
+RIVALS = 5
+LONGEST_RUN, RUN_S, PAUSE_S = 4, 12, 1.5
+"""A thought may run over so many spoken lines and seconds, if no longer a pause parts them."""
+ABSENT = -50.0
+SAYING = re.compile(
+    r"\b(?:sa(?:ys?|id|ying)|(?:tell|talk|speak|ask|explain|mention|answer|discuss|thank|warn|admit)(?:s|ed|ing)?|told)\b"
+    r"(?! (?:to|with|on|into|at)\b|\W*$)",
+    re.IGNORECASE,
+)
+"""A text that reports what is said, unlike "a man talks to the camera"."""
 
 
-@dataclass(frozen=True)
-class Candidate:
-    video: int
-    footage: Footage
-    edges_s: list[float]
-    """The start, where each further event begins, and the end."""
-    at_s: list[float]
-    kinds: np.ndarray
-    """The odds of each kind of evidence."""
-    log_overlap: float
-    odds: float
-    rank: float
-    relevance: list[tuple[float, float]]
+@dataclass(frozen=True, eq=False)
+class Inquiry:
+    """What is the same for all stretches of one search."""
 
-    def repeats(self, other: "Candidate") -> bool:
-        """Whether the two share over half of the shorter one."""
-        (a, *_, b), (c, *_, d) = self.edges_s, other.edges_s
-        return min(b, d) - max(a, c) > 0.5 * min(b - a, d - c)
+    question: Question
+    calibration: Calibration
+    searched_s: float
+    sees: bool
+    """Whether the picture counts, and can be compared with texts."""
+    prior_share: float
 
+    @functools.cached_property
+    def texts(self) -> list[str]:
+        return [self.question.text, *self.question.events]
 
-class Judge:
-    def __init__(
-        self, question: Question, searched_s: float, evidence: Collection[str], fusion_weight: float, sees: bool
-    ) -> None:
-        self.question, texts = question, question.arrays.texts.astype(np.float32)
-        self.steps, self.sees = texts[1:-1] - NEUTRAL_SHARE * texts[-1], sees and "picture" in evidence
-        self.like_share = question.is_like * (fusion_weight if question.text else 1.0)
-        self.lift = 0.65 * math.log(1400 / min(max(searched_s, 100), 1400))
+    @functools.cached_property
+    def is_quoted(self) -> np.ndarray:
+        return np.array([bool(quoted(text)) for text in self.texts])
 
-    def candidates(
-        self, video: int, footage: Footage, spans: np.ndarray, relevance: list[tuple[float, float]]
-    ) -> list[Candidate]:
-        """The model's spans, and the lines that say what was asked, each at its own times."""
-        picture, prior, found = footage.picture, self.question.arrays.prior, []
-        clips, middles_s = tensor(picture.vectors).float().numpy(), (picture.edges_s[1:] + picture.edges_s[:-1]) / 2
-        seen = self.steps @ clips.T if self.sees else np.zeros((len(self.steps), len(clips)))
-        seen[:, picture.blank] = 0
-        tracks = [(lines, self._said(lines)) for lines in (footage.speech, footage.text)]
-        spoken = [(*lines.times_s[n], None) for lines, said in tracks for n in np.argsort(-said)[:BEST_LINES]]
-        for start_s, end_s, log_overlap in [*spans.tolist(), *spoken]:
-            first, last = np.searchsorted(middles_s, [start_s, end_s])
-            first = min(first, len(clips) - 1)
-            inside = slice(first, max(first + 1, last))
-            cosine, edges = _in_order(seen[:, inside])
-            odds = SEEN[1] * (cosine - SEEN[0]) + self.lift
-            if self.like_share and prior is not None:
-                odds += self.like_share * (LIKE[1] * ((prior @ clips[inside].T).max(0).mean() - LIKE[0]) - odds)
-            heard = [said[_within(lines, start_s, end_s)].max(initial=-99) for lines, said in tracks]
-            kinds = np.array([-99, *heard] if log_overlap is None else [odds, *np.subtract(heard, 1)])
-            odds = float(np.logaddexp.reduce(kinds)) + CERTAINTY * (1 + (log_overlap or 0))
-            edges_s = np.clip([start_s, *picture.edges_s[first + np.array(edges, int)], end_s], start_s, end_s)
-            at_s = np.clip(middles_s[first + seen[:, inside].argmax(1)], edges_s[:-1], edges_s[1:])
-            times = edges_s.round(3).clip(max=picture.edges_s[-1]).tolist(), at_s.round(3).tolist()
-            found.append(Candidate(video, footage, *times, kinds, log_overlap or -3, odds, odds, relevance))
-        return found
+    @functools.cached_property
+    def reports_speech(self) -> np.ndarray:
+        return np.array([bool(SAYING.search(text)) for text in self.texts])
 
-    def moment(self, found: Candidate, odds: float) -> Moment:
-        (start_s, *_, end_s), footage = found.edges_s, found.footage
-        parts = zip(self.question.events, found.edges_s, found.edges_s[1:], found.at_s, strict=False)
-        events = [TimedEvent(text, start, end, odds >= 0, at_s) for text, start, end, at_s in parts if text]
-        said, written = (
-            [
-                TimedText(lines.texts[line].as_py(), *lines.times_s[line].tolist())
-                for line in np.flatnonzero(_within(lines, start_s, end_s) & (self._said(lines) > -1))
-            ]
-            for lines in (footage.speech, footage.text)
-        )
-        matched = [kind for kind, own in zip(EVIDENCE, found.kinds, strict=True) if own >= min(0, found.kinds.max())]
-        score = 1 / (1 + math.exp(min(300.0, -odds)))
-        return Moment(found.video, start_s, end_s, score, score < 0.5, events, said, written, matched, found.relevance)
-
-    def _said(self, lines: Lines) -> np.ndarray:
-        if not len(lines):
-            return np.zeros(0)
-        return SAID[1] * ((lines.sentences.astype(np.float32) @ self.question.arrays.sentences.T).max(1) - SAID[0])
+    def odds(self, kind: str, features: Features, texts: np.ndarray) -> np.ndarray:
+        """Words in quotes are found only by those words."""
+        odds = self.calibration.weigh(kind, features)
+        return np.where(self.is_quoted[texts] & (features.get("words", 0) < 1e-6), log_chance(odds) - 1, odds)
 
 
-def _in_order(cosines: np.ndarray) -> tuple[float, list[int]]:
-    """Divide the clips among the steps (rows) in order. Returns how well they match, and where each next one begins."""
-    steps, clips = cosines.shape
-    if steps == 1 or clips < steps:
-        return float(np.mean([_match(row) for row in cosines])), [round(clips * n / steps) for n in range(1, steps)]
-    # Centred, so that a step that CLIP likes everywhere does not take every clip.
-    sums = np.pad((cosines - cosines.mean(1, keepdims=True)).cumsum(1), ((0, 0), (1, 0)))
-    best, offers = np.r_[-np.inf, sums[0, 1:]], []
-    for step in range(1, steps):
-        offers.append(best - sums[step])
-        best = np.r_[-np.inf, np.maximum.accumulate(offers[-1])[:-1] + sums[step, 1:]]
-    edges = functools.reduce(lambda found, offer: [int(offer[: found[0]].argmax()), *found], reversed(offers), [clips])
-    parts = np.split(cosines, edges[:-1], 1)
-    return float(np.mean([_match(part[step]) for step, part in enumerate(parts)])), edges[:-1]
+class Passages:
+    """Runs of lines, and how well each puts each text. Arrays are (texts, passages)."""
+
+    def __init__(self, inquiry: Inquiry, kind: str, lines: Lines, exact: np.ndarray) -> None:
+        """`exact` is (texts, lines): how much of a text's wording each line has, times how telling that is."""
+        order, self.lines = np.argsort(lines.times_s[:, 0], kind="stable"), lines
+        starts_s, ends_s = lines.times_s[order].T
+        pauses = np.r_[0, starts_s[1:] - ends_s[:-1] > PAUSE_S].cumsum()
+        count = np.arange(LONGEST_RUN if kind == "speech" else 1)
+        first, more = (np.arange(len(order))[:, None] + count < len(order)).nonzero()
+        is_run = (more == 0) | ((pauses[first] == pauses[first + more]) & (ends_s[first + more] - starts_s[first] < RUN_S))
+        first, last = first[is_run], (first + more)[is_run]
+        self.members = order[np.minimum(first[:, None] + np.arange(LONGEST_RUN), last[:, None])]
+        self.times_s = np.c_[starts_s[first], lines.times_s[self.members, 1].max(1)]
+        sums = np.pad(tensor(lines.sentences[order]).float().cumsum(0).numpy(), ((1, 0), (0, 0)))
+        worded = np.pad(exact[:, order].cumsum(1), ((0, 0), (1, 0)))
+        meanings = sums[last + 1] - sums[first]
+        cosines = inquiry.question.arrays.sentences.astype(np.float32) @ meanings.T
+        self.features: Features = {
+            "bias": 1.0,
+            "meaning": cosines / np.linalg.norm(meanings, axis=1).clip(1e-6),
+            "words": (worded[:, last + 1] - worded[:, first]) / (last + 1 - first),
+            "lines": np.log(last + 1 - first),
+            "reported": inquiry.reports_speech[:, None],
+        }
+        self.odds = inquiry.odds(kind, self.features, np.arange(len(exact))[:, None])
+
+    def best(self, text: int, count: int) -> np.ndarray:
+        return np.argsort(-self.odds[text], kind="stable")[:count]
+
+    def at(self, texts: np.ndarray, parts_s: np.ndarray, exactly: bool) -> tuple[np.ndarray, np.ndarray]:
+        """The best passage for each part, of those with the same times or else within it, and its odds."""
+        start_s, end_s, (first_s, last_s) = parts_s[..., :1], parts_s[..., 1:], self.times_s.T
+        if exactly:
+            fits = np.abs(first_s - start_s) + np.abs(last_s - end_s) < 0.01
+        else:
+            fits = np.minimum(last_s, end_s) - np.maximum(first_s, start_s) > 0.5 * np.minimum(last_s - first_s, end_s - start_s)  # fmt: skip
+        odds = np.where(fits, self.odds[texts], ABSENT)
+        return odds.argmax(-1), odds.max(-1)
 
 
-def _match(cosines: np.ndarray) -> float:
-    """A sentence often describes only the best frame of its moment, so that one counts most."""
-    return PEAK_WEIGHT * cosines.max() + (1 - PEAK_WEIGHT) * cosines.mean()
+class Evidence:
+    """`parts_s` are (..., 2) times, and `texts` says which text each is meant to hold."""
 
+    def __init__(self, inquiry: Inquiry, footage: Footage, exact: Mapping[str, np.ndarray]) -> None:
+        self.inquiry, self.picture = inquiry, footage.picture
+        self.clips = tensor(self.picture.vectors).float().numpy()
+        self.passages = {kind: Passages(inquiry, kind, getattr(footage, kind), exact[kind]) for kind in exact}
+        texts = inquiry.question.arrays.texts.astype(np.float32)
+        cosines = texts @ self.clips.T if inquiry.sees else np.zeros((len(texts), len(self.clips)))
+        self.cosines, self.neutral = cosines[:-1], cosines[-1]
+        self.seen = self._unless_blank(self.cosines - NEUTRAL_SHARE * self.neutral)
 
-def _within(lines: Lines, start_s: float, end_s: float) -> np.ndarray:
-    """A line belongs to the span that holds its middle."""
-    middles = lines.times_s.mean(1)
-    return (middles >= start_s) & (middles <= end_s)
+    def curves(self, texts: Sequence[int]) -> np.ndarray:
+        """(texts, samples): how well each sample fits each text and its share of the prior."""
+        inquiry, prior, curves = self.inquiry, self.inquiry.question.arrays.prior, self.seen[texts]
+        if prior is None or not inquiry.sees:
+            return curves
+        cosines = prior.astype(np.float32) @ self.clips.T - NEUTRAL_SHARE * self.neutral
+        shares = np.array_split(cosines, len(texts)) if len(prior) >= len(texts) else [cosines] * len(texts)
+        of_prior = self._unless_blank(np.stack([share.max(0) for share in shares]))
+        # A prior may be texts or pictures, so it is brought to the spread of the query's own cosines.
+        gain = (curves.std() + 1e-3) / (of_prior.std() + 1e-3) if inquiry.question.text else LIKE_GAIN
+        return curves + inquiry.prior_share * (gain * of_prior - curves)
+
+    def pictures(self, texts: np.ndarray, parts_s: np.ndarray) -> tuple[dict[str, Features], np.ndarray, np.ndarray]:
+        """The features of each part as `picture` and as `like`, its odds, and the time of its best sample."""
+        inquiry, edges_s, question = self.inquiry, self.picture.edges_s, self.inquiry.question
+        inside_s = (np.minimum(parts_s[..., 1:], edges_s[1:]) - np.maximum(parts_s[..., :1], edges_s[:-1])).clip(0)
+        # A sample belongs to a part that holds half of it, or that it holds half of.
+        inside = inside_s >= np.minimum(np.diff(edges_s) / 2, inside_s.max(-1, keepdims=True))
+        share = inside_s / inside_s.sum(-1, keepdims=True).clip(1e-9)
+        best = np.where(inside, self.seen[texts] if question.text else self._alike, -np.inf).argmax(-1)
+        features = {
+            "picture": {
+                "bias": 1.0,
+                "best frame": self.cosines[texts, best],
+                "rivals": self._rivals(best),
+                "all frames": (share * self.seen[texts]).sum(-1),
+                "around": (self.seen @ np.diff(edges_s) / (edges_s[-1] - edges_s[0]))[texts],
+                "reported": inquiry.reports_speech[texts],
+            }
+        }
+        odds = inquiry.odds("picture", features["picture"], texts)
+        if question.is_like:
+            features["like"] = {"bias": 1.0, "best frame": np.where(inside, self._alike, -1).max(-1)}
+            odds = odds + inquiry.prior_share * (inquiry.calibration.weigh("like", features["like"]) - odds)
+        middles_s = ((edges_s[best] + edges_s[best + 1]) / 2).clip(parts_s[..., 0], parts_s[..., 1])
+        return features, np.where(self.picture.blank[best] | (not inquiry.sees), ABSENT, odds), middles_s
+
+    @functools.cached_property
+    def _alike(self) -> np.ndarray:
+        prior = self.inquiry.question.arrays.prior
+        assert prior is not None
+        return self._unless_blank((prior.astype(np.float32) @ self.clips.T).max(0, keepdims=True))[0]
+
+    def _rivals(self, samples: np.ndarray) -> np.ndarray:
+        """How well the best other descriptions fit each of `samples`."""
+        if (rivals := self.inquiry.calibration.rivals) is None or not self.inquiry.sees:
+            return self.neutral[samples]
+        unique, places = np.unique(samples, return_inverse=True)
+        return np.partition(self.clips[unique] @ rivals.T, -RIVALS)[:, -RIVALS:].mean(1)[places]
+
+    def _unless_blank(self, curves: np.ndarray) -> np.ndarray:
+        return np.where(self.picture.blank, curves.min(1, keepdims=True) - 0.02, curves)

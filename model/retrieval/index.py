@@ -12,6 +12,7 @@ import torch
 
 from ...base.clock import Clock, clip_count
 from .arrays import NOTHING, VideoArrays
+from .words import Words
 
 T = TypeVar("T")
 CELL = 32
@@ -39,6 +40,10 @@ class Samples:
         """The sample that stands for each time."""
         return np.searchsorted(self.edges_s[1:-1], seconds, "right")
 
+    def part(self, first: int, last: int) -> "Samples":
+        vectors, edges_s = self.vectors[first:last], self.edges_s[first : last + 1]
+        return Samples(vectors, edges_s, self.blank[first:last], self.cuts_s, self.clip_seconds)
+
 
 @dataclass(frozen=True, eq=False)
 class Lines:
@@ -53,10 +58,12 @@ class Lines:
     def __len__(self) -> int:
         return len(self.texts)
 
-    def during(self, start_s: float, end_s: float) -> "Lines":
-        inside = np.flatnonzero((self.times_s[:, 1] > start_s) & (self.times_s[:, 0] < end_s))
-        vectors = self.vectors[inside] if len(self.vectors) else self.vectors
-        return Lines(self.texts.take(inside), self.times_s[inside], self.sentences[inside], vectors)
+    def during(self, start_s: float, end_s: float) -> np.ndarray:
+        return np.flatnonzero((self.times_s[:, 1] > start_s) & (self.times_s[:, 0] < end_s))
+
+    def take(self, rows: np.ndarray) -> "Lines":
+        vectors = self.vectors[rows] if len(self.vectors) else self.vectors
+        return Lines(self.texts.take(rows), self.times_s[rows], self.sentences[rows], vectors)
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,15 +73,6 @@ class Footage:
     picture: Samples
     speech: Lines = field(default_factory=Lines)
     text: Lines = field(default_factory=Lines)
-
-    def stretch(self, first: int, last: int) -> "Footage":
-        """From sample `first` up to sample `last`."""
-        whole = self.picture
-        if (first, last) == (0, len(whole.vectors)):
-            return self
-        edges_s = whole.edges_s[first : last + 1]
-        part = Samples(whole.vectors[first:last], edges_s, whole.blank[first:last], whole.cuts_s, whole.clip_seconds)
-        return Footage(part, *(lines.during(edges_s[0], edges_s[-1]) for lines in (self.speech, self.text)))
 
     def on_grid(self, clip_seconds: float | None = None) -> VideoArrays:
         """For a network: even clips, by default the samples' own, with times that count from the first of them."""
@@ -115,6 +113,11 @@ class Track(Generic[T]):
         """The first pass: the `count` rows that are most like `vector`, best first and at most one from a cell."""
         stack = self._whole if within is None else _Stack(self, within)
         return stack.peaks(np.concatenate([dot(run, vector) for run in stack.runs]), count) if stack.runs else []
+
+    @functools.cached_property
+    def words(self: "Track[Lines]") -> Words:
+        """Of all lines, counted through the videos in their order."""
+        return Words(pa.chunked_array([self.read(video).texts for video in np.flatnonzero(self.places[:, 1])]))
 
     @functools.cached_property
     def _whole(self) -> "_Stack":

@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import math
 from collections.abc import Collection, Iterator
 
 import numpy as np
@@ -10,25 +9,31 @@ import torch
 
 from ..network.moments import MomentModel
 from .arrays import locate, match, query_batch
-from .evidence import Candidate, Judge
+from .calibration import Calibration, log_chance
+from .evidence import LIKE_GAIN, NEUTRAL_SHARE, Evidence, Inquiry
 from .hits import EVIDENCE, Moment
-from .index import Footage, Index, Lines, Samples, dot
+from .index import Index
 from .question import Question
+from .readings import EVEN, Candidate, Reading
+from .stretches import Stretch, stretches
 
-WHOLE_S, MARGIN_S = 256, 48
-"""A video is looked at whole up to the first length. In a longer one, the matching stretch and a margin are."""
-TOLERANCE = 0.03
 MATCHED = 10
 """A trained matcher chooses each stretch from so many of the first pass."""
 
-Stretch = tuple[int, Footage]
 
-
+@dataclasses.dataclass(frozen=True)
 class Retriever:
-    """`shortlist` is the number of stretches that are looked into at a time."""
+    calibration: Calibration
+    model: MomentModel | None = None
+    """A trained model, which then proposes and orders the moments."""
+    shortlist: int = 10
+    """The stretches that are looked into at a time."""
+    prior_share: float = 0.5
 
-    def __init__(self, model: MomentModel, shortlist: int = 10) -> None:
-        self.model, self.shortlist = model, shortlist
+    @property
+    def calibrated(self) -> bool:
+        """Whether scores are probabilities. With another encoder's weights they only order the moments."""
+        return self.calibration.rivals is not None
 
     def search(
         self,
@@ -45,8 +50,9 @@ class Retriever:
         `within` is a mask of the videos to search. Without `distinct`, other spans of the same moment are listed too,
         as the metrics of single videos expect.
         """
-        moments = self._ranked(index, question, within, evidence, distinct)
-        return list(itertools.takewhile(lambda hit: not hit.weak, moments) if every else itertools.islice(moments, top))
+        ranked = self.candidates(index, question, within, evidence, distinct)
+        chosen = itertools.takewhile(lambda each: each.log_score >= EVEN, ranked) if every else itertools.islice(ranked, top)  # fmt: skip
+        return [each.moment() for each in chosen]
 
     def videos(self, index: Index, question: Question, moments: list[Moment], top: int) -> list[tuple[int, float]]:
         """The best videos and their scores: those of `moments`, and then the first pass's."""
@@ -55,105 +61,91 @@ class Retriever:
         ranked = dict.fromkeys(found.video for found in (*moments, *peaks))
         return [(video, scores.get(video, 0.0)) for video in ranked][:top]
 
-    def _ranked(
-        self, index: Index, question: Question, within: np.ndarray | None, evidence: Collection[str], distinct: bool
-    ) -> Iterator[Moment]:
-        searched_s = float(index.durations_s[slice(None) if within is None else within].sum())
-        judge = Judge(question, searched_s, evidence, self.model.config.fusion_weight, self.model.inputs.clip_space)
-        stretches = self._stretches(index, question, within, evidence)
+    def candidates(
+        self,
+        index: Index,
+        question: Question,
+        within: np.ndarray | None = None,
+        evidence: Collection[str] = EVIDENCE,
+        distinct: bool = True,
+    ) -> Iterator[Candidate]:
+        """Best first. What comes next never depends on how many are wanted."""
+        rounds = self._rounds(index, question, within, evidence, distinct)
         pool: list[Candidate] = []
         taken: dict[int, list[Candidate]] = {}
-        looked, promising, shift, odds = 0, True, None, math.inf
+        listed, looked, promising, ceiling = 0, 0, True, 0.0
         while True:
-            # Look further once the list has caught up with the search, or has run out of moments that are not weak.
-            behind = 2 * sum(map(len, taken.values())) > looked or (bool(pool) and pool[-1].odds < 0)
-            if not pool or (promising and behind):
-                some = list(itertools.islice(stretches, self.shortlist))
-                found = self._candidates(some, question, judge, 10 if distinct else 100)
-                looked, promising = looked + len(some), any(candidate.odds >= 0 for candidate in found)
-                pool = sorted([*found[::-1], *pool], key=lambda candidate: candidate.rank)
-                if not pool and not some:
+            # While rounds yield good moments, stay ahead of the list, and look further before listing a weak one.
+            if not pool or (promising and (2 * listed > looked or pool[-1].log_score < EVEN)):
+                if (found := next(rounds, None)) is None and not pool:
                     return
+                looked, promising = looked + self.shortlist, any(each.log_score >= EVEN for each in found or ())
+                pool = sorted([*(found or [])[::-1], *pool], key=lambda each: each.log_score)
                 continue
             best = pool.pop()
-            if not distinct or not any(best.repeats(other) for other in taken.get(best.video, ())):
-                taken.setdefault(best.video, []).append(best)
-                shift = best.odds - best.rank if shift is None else shift
-                odds = min(odds, best.rank + shift)
-                yield judge.moment(best, odds)
+            others = taken.setdefault(best.reading.video, [])
+            if not distinct or not any(best.repeats(other) for other in others):
+                others.append(best)
+                listed, ceiling = listed + 1, min(ceiling, best.log_score)
+                yield dataclasses.replace(best, log_score=ceiling)
 
-    def _candidates(self, stretches: list[Stretch], question: Question, judge: Judge, count: int) -> list[Candidate]:
-        model, found = self.model, []
-        grids = [footage.on_grid(model.inputs.clip_seconds) for _, footage in stretches]
-        located = locate(model, [(grid, question.arrays) for grid in grids], count)
-        logits = match(model, grids, question.arrays) if model.members else None
-        for number, ((video, footage), grid, (spans, curve)) in enumerate(zip(stretches, grids, located, strict=True)):
-            start_s = footage.picture.edges_s[0]
-            times_s = grid.clock.to_report(np.arange(len(curve)) + 0.5) + start_s
-            relevance = list(zip(times_s.round(3).tolist(), curve.astype(float).round(3).tolist(), strict=True))
-            own = judge.candidates(video, footage, spans + np.array([start_s, start_s, 0]), relevance)
-            if logits is not None:
-                own = [dataclasses.replace(each, rank=logits[number] + each.log_overlap) for each in own]
-            found += own
-        return found
+    def _rounds(
+        self, index: Index, question: Question, within: np.ndarray | None, kinds: Collection[str], distinct: bool
+    ) -> Iterator[list[Candidate]]:
+        """The candidates of `shortlist` stretches at a time."""
+        model = self.model if "picture" in kinds else None
+        searched_s = float(index.durations_s[slice(None) if within is None else within].sum())
+        sees = "picture" in kinds and (model is None or model.inputs.clip_space)
+        inquiry = Inquiry(question, self.calibration, searched_s, sees, self.prior_share if question.text else 1.0)
+        found = stretches(index, question, self._probe(question), within, kinds)
+        if model:
+            yield from self._trained(model, inquiry, found, 20 if distinct else 100)
+        while some := list(itertools.islice(found, self.shortlist)):
+            readings = [reading for stretch in some for reading in _readings(inquiry, stretch)]
+            yield [each for reading in readings for each in reading.candidates(distinct)]
 
-    def _stretches(
-        self, index: Index, question: Question, within: np.ndarray | None, evidence: Collection[str]
-    ) -> Iterator[Stretch]:
-        """The most promising first."""
-        stretches = self._first_pass(index, question, within, evidence)
-        if not self.model.members:
-            yield from stretches
-        while some := list(itertools.islice(stretches, MATCHED * self.shortlist)):
-            grids = [footage.on_grid(self.model.inputs.clip_seconds) for _, footage in some]
-            yield from (some[n] for n in np.argsort(-match(self.model, grids, question.arrays), kind="stable"))
-
-    def _first_pass(
-        self, index: Index, question: Question, within: np.ndarray | None, evidence: Collection[str]
-    ) -> Iterator[Stretch]:
-        """The stretches around each track's best rows, the tracks taking turns."""
-        probe, sentences = self._probe(question), question.arrays.sentences
-        tracks = [kind for kind in EVIDENCE[1:] if kind in evidence and getattr(index, kind) and sentences.any()]
-        covered: dict[int, list[tuple[float, float]]] = {}
-        count = 2 * MATCHED * self.shortlist
-        while True:
-            lists = {kind: getattr(index, kind).nearest(sentences.mean(0), count, within) for kind in tracks}
-            lists |= {"picture": index.picture.nearest(probe, count, within)} if "picture" in evidence else {}
-            for _, kind, peak in sorted((n, kind, p) for kind, peaks in lists.items() for n, p in enumerate(peaks)):
-                footage = index[peak.video]
-                footage = Footage(
-                    footage.picture, *(getattr(footage, k) if k in tracks else Lines() for k in EVIDENCE[1:])
-                )
-                picture = footage.picture
-                at_s = picture.edges_s[peak.row] if kind == "picture" else getattr(footage, kind).times_s[peak.row, 0]
-                if not any(start_s <= at_s <= end_s for start_s, end_s in covered.get(peak.video, ())):
-                    start_s, end_s = _extent(picture, at_s, probe if kind == "picture" else None)
-                    covered.setdefault(peak.video, []).append((start_s - MARGIN_S / 2, end_s + MARGIN_S / 2))
-                    first, last = picture.at(np.array([start_s - MARGIN_S, end_s + MARGIN_S]))
-                    yield peak.video, footage.stretch(first, last + 1)
-            if all(len(peaks) < count for peaks in lists.values()):
-                return
-            count *= 4
+    def _trained(
+        self, model: MomentModel, inquiry: Inquiry, found: Iterator[Stretch], count: int
+    ) -> Iterator[list[Candidate]]:
+        """The model's first moment has the odds of its evidence, and the others lie below it by the model's margins."""
+        arrays, shift = inquiry.question.arrays, None
+        while offered := list(itertools.islice(found, MATCHED * self.shortlist)):
+            grids = [stretch.footage.on_grid(model.inputs.clip_seconds) for stretch in offered]
+            logits = match(model, grids, arrays)
+            # The network knows neither on-screen text nor exact words, so the stretches that hold them are not held back.
+            order = np.lexsort((-logits, [not stretch.is_worded for stretch in offered]))
+            for some in np.split(order, range(self.shortlist, len(order), self.shortlist)):
+                moments, passages = [], []
+                for n, (spans, curve) in zip(some, locate(model, [(grids[n], arrays) for n in some], count), strict=True):
+                    reading, start_s = _readings(inquiry, offered[n])[0], offered[n].footage.picture.edges_s[0]
+                    times_s = (start_s + grids[n].clock.to_seconds(np.arange(len(curve)) + 0.5)).round(3)
+                    reading.relevance = list(zip(times_s.tolist(), curve.astype(float).round(3).tolist(), strict=True))
+                    own = reading.judged(spans + np.array([start_s, start_s, 0]), source="network")
+                    moments += [(logits[n] + each.log_overlap, each) for each in own]
+                    if offered[n].is_worded or not model.inputs.sentence_width:
+                        whole = Reading(reading.video, reading.evidence, [0])
+                        passages += [each for each in whole.passages() if each.log_score >= EVEN]
+                if shift is None:
+                    rank, first = max(moments, key=lambda pair: pair[0])
+                    shift = first.log_score - np.log(-np.expm1(first.log_score)) - rank
+                yield passages + [dataclasses.replace(c, log_score=float(log_chance(r + shift))) for r, c in moments]
 
     @torch.inference_mode()
     def _probe(self, question: Question) -> np.ndarray:
         """One vector that the frames which are sought resemble."""
-        queries = query_batch([question.arrays]).to(self.model.clip_scale.device)
-        probe = self.model.matcher.probe(queries)[0].cpu().numpy()
-        if not question.is_like or question.arrays.prior is None:
-            return probe
-        return probe * bool(question.text) + 0.36 * question.arrays.prior.mean(0)
+        texts, prior = question.arrays.texts.astype(np.float32), question.arrays.prior
+        if self.model:
+            probe = self.model.matcher.probe(query_batch([question.arrays]).to(self.model.clip_scale.device))[0].cpu().numpy()
+        else:
+            probe = (texts[0] + texts[1:-1].mean(0)) / 2 - NEUTRAL_SHARE * texts[-1]
+        if question.is_like and prior is not None:
+            return probe * bool(question.text) + LIKE_GAIN * prior.mean(0)
+        return probe
 
 
-def _extent(picture: Samples, at_s: float, probe: np.ndarray | None) -> tuple[float, float]:
-    """How far around `at_s` the video goes on matching about as well, however long that is."""
-    edges_s = picture.edges_s
-    if edges_s[-1] <= WHOLE_S:
-        return -math.inf, math.inf
-    if probe is None:
-        return at_s, at_s
-    curve, peak = dot(picture.vectors, probe), picture.at(at_s)
-    good = np.flatnonzero(curve >= curve[peak] - TOLERANCE)
-    runs = np.split(good, 1 + np.flatnonzero(edges_s[good[1:]] - edges_s[good[:-1] + 1] > MARGIN_S / 2))
-    run = next(run for run in runs if run[-1] >= peak)
-    return edges_s[run[0]], edges_s[run[-1] + 1]
+def _readings(inquiry: Inquiry, stretch: Stretch) -> list[Reading]:
+    """The events in order, and the unsplit query. Without a prior there is only the query."""
+    evidence, events = Evidence(inquiry, stretch.footage, stretch.exact), len(inquiry.question.events)
+    if inquiry.question.arrays.prior is None or events == 1:
+        return [Reading(stretch.video, evidence, [0])]
+    return [Reading(stretch.video, evidence, list(range(1, events + 1))), Reading(stretch.video, evidence, [0], True)]

@@ -48,7 +48,7 @@ class Evaluate(Stage[Asked, Answers]):
     """It binds `(item, "svmr")` and `(item, "corpus")`."""
 
     name = "evaluate"
-    version = 2
+    version = 3
     needs = ("train",)
     output = Answers
     most_rows = 2000
@@ -117,10 +117,10 @@ class Evaluate(Stage[Asked, Answers]):
         from ..training.checkpoints import load_checkpoint
 
         if not key:
-            return load_retriever(self.settings, self.workspace)
+            return load_retriever(self.settings)
         folder = model_folder(key)
         model, _ = load_checkpoint(lambda name: self.workspace.read(f"{folder}/{name}"), self.workspace.path(folder))
-        return load_retriever(self.settings, self.workspace, model)
+        return load_retriever(self.settings, model)
 
 
 def _curve(hits: "list[Moment]") -> list[list[float]]:

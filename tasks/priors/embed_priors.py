@@ -1,7 +1,7 @@
 """The `embed-priors` stage. Whatever its source, a prior is an ordered sequence of the encoder's vectors."""
 
 import io
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -72,10 +72,12 @@ class EmbedPriors(Stage[Any, Prior]):
         return Prior(prior.source, file, vectors)
 
 
-def storyboards(queries: Sequence[Sequence[Event]], clip: PictureEncoder) -> list[np.ndarray]:
+def storyboards(queries: Sequence[Sequence[Event]], clip: PictureEncoder, known: Mapping[str, np.ndarray] | None = None) -> list[np.ndarray]:
     """The text vector of each event. A fragment such as "she smiles" is blended with the clause that it came from."""
     texts = [text for events in queries for event in events for text in (event.text, event.clause or event.text)]
-    steps = clip.embed_texts(texts).reshape(-1, 2, clip.width).sum(1)
+    new = [text for text in dict.fromkeys(texts) if text not in (known or {})]
+    vectors = {**(known or {}), **dict(zip(new, clip.embed_texts(new), strict=True))}
+    steps = np.stack([vectors[text] for text in texts]).reshape(-1, 2, clip.width).sum(1)
     steps /= np.linalg.norm(steps, axis=1, keepdims=True)
     return np.split(steps, np.cumsum([len(events) for events in queries])[:-1])
 

@@ -2,6 +2,7 @@
 
 from ...model.network.config import Inputs
 from ...model.network.moments import MomentModel
+from ...model.retrieval.calibration import Calibration
 from ...model.retrieval.retriever import Retriever
 from ...storage.workspace import Workspace
 from ..engine import residents
@@ -9,9 +10,7 @@ from ..engine.encoders import picture_encoder
 from ..engine.settings import Settings
 
 
-def load_retriever(settings: Settings, workspace: Workspace, model: MomentModel | None = None) -> Retriever:
+def load_retriever(settings: Settings, model: MomentModel | None = None) -> Retriever:
     """Without a trained `model`, it is `zero-shot`."""
-    if model is None:
-        width = picture_encoder(settings, workspace).width
-        model = MomentModel(settings.model.network, Inputs(width, width, 0, True, settings.dataset.clip_seconds))
-    return Retriever(model.eval().to(residents.device(settings)), settings.evaluation.shortlist)
+    calibration, trained = Calibration.of(settings.encoder.model), model and model.eval().to(residents.device(settings))
+    return Retriever(calibration, trained, settings.evaluation.shortlist, settings.model.network.fusion_weight)

@@ -1,0 +1,188 @@
+"""A made-up world with the cosines of a real encoder: each thing is a direction, and texts lie far from all frames."""
+
+import dataclasses
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from mamba_vmr.model.network.config import Inputs, NetworkConfig
+from mamba_vmr.model.network.moments import MomentModel
+from mamba_vmr.model.retrieval.arrays import QueryArrays
+from mamba_vmr.model.retrieval.calibration import Calibration
+from mamba_vmr.model.retrieval.index import Footage, Index, Lines, Samples
+from mamba_vmr.model.retrieval.question import Question
+from mamba_vmr.model.retrieval.retriever import Retriever
+
+THINGS = np.eye(128)
+FRAME, TEXT, BLANK = THINGS[-1], THINGS[-2], 99
+CALIBRATION = Calibration.of("timm/ViT-B-16-SigLIP2")
+
+
+def unit(vectors):
+    return (vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)).astype(np.float16)
+
+
+def described(thing):
+    return unit(TEXT + 0.22 * THINGS[thing] + 0.02 * FRAME)
+
+
+RETRIEVER = Retriever(dataclasses.replace(CALIBRATION, rivals=np.stack([described(n) for n in range(100)])))
+
+
+def lines(*said):
+    """Each is a text, its meaning as a thing and a cosine to it, a start and an end."""
+    meanings = [cosine * THINGS[thing] + (1 - cosine**2) ** 0.5 * TEXT for _, thing, cosine, _, _ in said]
+    return Lines(pa.array([line[0] for line in said]), np.array([line[3:] for line in said], float), unit(np.array(meanings)))
+
+
+def video(*shots, **tracks):
+    """Each shot is a thing and its seconds, with a sample about every second."""
+    cuts_s = np.cumsum([0, *(seconds for _, seconds in shots)])
+    starts_s = [np.linspace(a, b, max(1, round(b - a)), endpoint=False) for a, b in zip(cuts_s, cuts_s[1:], strict=False)]
+    things = np.repeat([thing for thing, _ in shots], [len(own) for own in starts_s])
+    noise = 0.01 * np.random.default_rng(len(things)).standard_normal((len(things), len(THINGS)))
+    edges_s = np.concatenate([*starts_s, cuts_s[-1:]])
+    return Footage(Samples(unit(FRAME + THINGS[things] + noise), edges_s, things == BLANK, cuts_s[1:-1]), **tracks)
+
+
+def question(*things, texts=None):
+    events = texts or [f"a shot of thing number {thing}" for thing in things]
+    steps = np.stack([described(thing) for thing in things])
+    vectors = np.vstack([unit(steps.sum(0)), steps, unit(TEXT + 0.02 * FRAME)])
+    sentences = unit(np.vstack([THINGS[list(things)].sum(0), THINGS[list(things)]]))
+    return Question(", then ".join(events), events, QueryArrays(vectors, sentences, steps))
+
+
+def filler(count, seconds=5):
+    return [(20 + number % 70, seconds) for number in range(count)]
+
+
+def search(videos, asked, top=5, retriever=RETRIEVER, **options):
+    return retriever.search(Index.of(videos), asked, top, **options)
+
+
+def places(hits):
+    return [(hit.video, hit.start_s, hit.end_s) for hit in hits]
+
+
+@pytest.mark.parametrize("seconds", [0.6, 2, 30])
+@pytest.mark.parametrize("before", [3, 700])
+def test_a_shot_is_found_from_cut_to_cut_however_short_it_is_and_however_long_its_video(seconds, before):
+    hit, other = search([video(*filler(9)), video(*filler(before), (1, seconds), *filler(4))], question(1), 2)
+    assert places([hit]) == [(1, 5 * before, 5 * before + seconds)] and not hit.weak and other.weak
+    assert hit.matched == ["picture"] and hit.start_s <= hit.events[0].at_s <= hit.end_s
+
+
+@pytest.mark.parametrize(("start_s", "end_s", "duration_s"), [(40, 220, 300), (1000, 3400, 5000)])
+@pytest.mark.parametrize("has_cuts", [True, False])
+def test_a_long_moment_is_found_whole(start_s, end_s, duration_s, has_cuts):
+    footage = video((2, start_s), (1, end_s - start_s), (3, duration_s - end_s))
+    if not has_cuts:
+        footage = Footage(Samples.even(footage.picture.vectors, 1.0, duration_s))
+    assert places(search([footage], question(1), 1)) == [(0, start_s, end_s)]
+
+
+def test_events_are_found_in_their_order_and_each_gets_its_part():
+    reel = [video((9, 7), (1, 6), (2, 5), (8, 9), (2, 7), (1, 4), (7, 8))]
+    (forward,), (backward,) = search(reel, question(1, 2), 1), search(reel, question(2, 1), 1)
+    assert [(event.start_s, event.end_s, event.found) for event in forward.events] == [(7, 13, True), (13, 18, True)]
+    assert [(event.start_s, event.end_s) for event in backward.events] == [(27, 34), (34, 38)] and not backward.weak
+
+
+def test_an_event_may_be_said_and_one_without_evidence_makes_the_hit_weak():
+    said = lines(("I'm searching for someone.", 5, 0.85, 11, 13.5), ("Good evening.", 6, 0.9, 1, 2))
+    film, texts = [video(*filler(3), (1, 4), *filler(3), speech=said)], ["she says she is looking for somebody", "a dragon flies"]
+    (hit,) = search(film, question(5, 1, texts=texts), 1)
+    assert [(event.start_s, event.end_s) for event in hit.events] == [(11, 13.5), (15, 19)] and not hit.weak
+    assert hit.matched == ["picture", "speech"] and [line.text for line in hit.subtitles] == ["I'm searching for someone."]
+    hits = search(film, question(5, 2, texts=texts), 10)
+    assert all(hit.weak for hit in hits) and [event.found for event in hits[0].events] == [True, False]
+
+
+def test_a_sentence_that_was_split_wrongly_is_found_unsplit():
+    asked = question(3, 4)
+    whole = QueryArrays(np.vstack([described(1), asked.arrays.texts[1:]]), asked.arrays.sentences, asked.arrays.prior)
+    (hit,) = search([video(*filler(3), (1, 4), *filler(3))], dataclasses.replace(asked, arrays=whole), 1)
+    assert places([hit]) == [(0, 15, 19)] and [event.text for event in hit.events] == [asked.text]
+
+
+def test_a_blank_is_never_a_match_and_blanks_do_not_crowd_out_the_rest():
+    night = question(BLANK)
+    assert all(hit.weak for hit in search([video((BLANK, 10)), video((2, 5), (BLANK, 5))], night))
+    both = dataclasses.replace(night, arrays=QueryArrays(unit(night.arrays.texts + 0.15 * THINGS[1]), night.arrays.sentences, None))
+    assert places(search([*[video((BLANK, 3))] * 300, video((2, 5), (1, 5))], both, 1)) == [(300, 5, 10)]
+
+
+def test_a_lyric_that_shares_a_word_does_not_beat_the_picture_and_the_evidence_can_be_chosen():
+    song = video(*filler(6), speech=lines(("You ain't nothing but a hound dog", 1, 0.45, 3, 7)))
+    videos, asked = [song, video(*filler(2), (1, 5), *filler(2))], question(1, texts=["a dog runs on the beach"])
+    assert places(search(videos, asked, 1)) == [(1, 10, 15)]
+    (heard,) = search(videos, asked, evidence=["speech"])
+    assert places([heard]) == [(0, 3, 7)] and heard.weak and heard.matched == ["speech"]
+    assert search(videos, asked, evidence=["text"]) == []
+
+
+def test_a_code_is_found_on_screen_and_words_in_quotes_are_found_only_exactly():
+    slides = video(*filler(6), text=lines(("Error E-4417", 7, 0.9, 5, 10), ("Error E-9021", 1, 0.6, 20, 25)))
+    (hit,) = search([slides], question(1, texts=["E-4417"]), 1)
+    assert places([hit]) == [(0, 5, 10)] and (hit.weak, hit.matched, hit.on_screen[0].text) == (False, ["text"], "Error E-4417")
+    talk = video((1, 10), (2, 10), speech=lines(("They leave at daybreak.", 1, 0.95, 1, 3), ("So we ride at dawn!", 1, 0.3, 12, 14)))
+    assert places(search([talk], question(1, texts=['"we ride at dawn"']), every=True)) == [(0, 12, 14)]
+
+
+def test_every_occurrence_comes_once_also_from_more_videos_than_the_shortlist():
+    videos = [video(*filler(2), (1, 4), *filler(3)) for _ in range(25)]
+    videos.append(video(*[shot for number in range(14) for shot in [(1, 3), (20 + number, 6)]]))
+    expected = [(number, 10, 14) for number in range(25)] + [(25, 9 * n, 9 * n + 3) for n in range(14)]
+    assert sorted(places(search(videos, question(1), every=True))) == expected
+
+
+def test_an_example_finds_the_other_shots_of_its_set_up():
+    footage, empty = video((1, 4), (2, 5), (1, 6), (3, 4), (1, 2)), question(0).arrays
+    asked = Question("", [""], QueryArrays(empty.texts, 0 * empty.sentences, footage.picture.vectors[:1]), is_like=True)
+    assert sorted(places(search([footage], asked, every=True))) == [(0, 0, 4), (0, 9, 15), (0, 19, 21)]
+
+
+def trained():
+    torch.manual_seed(0)
+    model = MomentModel(NetworkConfig(members=1, width=32), Inputs(len(THINGS), len(THINGS), 0, True, 1.0))
+    return dataclasses.replace(RETRIEVER, model=model.eval())
+
+
+SHOTS = st.lists(st.tuples(st.sampled_from([1, 2, 3, 4, BLANK]), st.sampled_from([0.4, 1, 3.3, 20, 150])), min_size=1, max_size=6)
+
+
+@pytest.mark.parametrize("retriever", [RETRIEVER, trained()], ids=["zero-shot", "trained"])
+@settings(max_examples=12)
+@given(st.lists(SHOTS, min_size=1, max_size=6), st.lists(st.integers(1, 5), min_size=1, max_size=3))
+def test_hits_are_ordered_distinct_and_the_same_whatever_top_is_and_a_filter_equals_a_smaller_index(retriever, shots, things):
+    videos, asked = [video(*own) for own in shots], question(*things)
+    retriever = dataclasses.replace(retriever, shortlist=2)
+    hits = search(videos, asked, 40, retriever)
+    assert hits and search(videos, asked, 5, retriever) == hits[:5]
+    assert [hit.score for hit in hits] == sorted((hit.score for hit in hits), reverse=True)
+    for rank, hit in enumerate(hits):
+        assert 0 <= hit.start_s < hit.end_s <= videos[hit.video].picture.edges_s[-1] and hit.weak == (hit.score < 0.5)
+        assert all(hit.start_s <= event.start_s < event.end_s <= hit.end_s for event in hit.events)
+        for other in (other for other in hits[:rank] if other.video == hit.video):
+            shorter_s = min(hit.end_s - hit.start_s, other.end_s - other.start_s)
+            assert min(hit.end_s, other.end_s) - max(hit.start_s, other.start_s) <= shorter_s / 2 + 0.002
+    assert search(videos, asked, 5, retriever, within=np.arange(len(videos)) == 0) == search(videos[:1], asked, 5, retriever)
+
+
+def test_a_checkpoints_matcher_chooses_the_video():
+    videos, retriever = [video((2, 5), (1, 5)), video((2, 5), (3, 5))], trained()
+    assert search(videos, question(1), 1, retriever)[0].video == 0
+    with torch.no_grad():
+        retriever.model.matcher.clip_in.weight[0] = torch.from_numpy(THINGS[3])
+        retriever.model.matcher.query_in.bias[0] = 100
+    assert search(videos, question(1), 1, retriever)[0].video == 1
+
+
+def test_another_encoder_still_ranks_and_is_known_not_to_be_calibrated():
+    other = Retriever(Calibration.of("laion/another"))
+    assert RETRIEVER.calibrated and not other.calibrated
+    assert places(search([video(*filler(3), (1, 4), *filler(2))], question(1), 1, other)) == [(0, 15, 19)]
