@@ -25,7 +25,7 @@ SOFTNESS = 0.06
 LIKELIHOOD = 0.04
 """The weight of the truth's likelihood beside the expected IoU. It keeps the chances of spans from being too sure."""
 DECAY = 0.0005
-RANKS = 8
+RANKS = 12
 
 Weights = dict[str, torch.Tensor]
 
@@ -52,7 +52,7 @@ def fit_spans(calibration: Calibration, index: Index, videos: list[Path], exampl
     batches = [[torch.tensor(np.array(column)) for column in zip(*group, strict=True)] for group in groups.values()]
 
     def loss(weights: Weights) -> torch.Tensor:
-        total, same = torch.zeros(()), torch.eye(EDGES)
+        total, same, miss = torch.zeros(()), torch.eye(EDGES), calibration.weights["choice"]["miss"]
         for steps, gap, is_span, overlap, weight in batches:
             chances = (steps @ weights["span"]).double().masked_fill(~is_span[:, None], -1e4).flatten(2).softmax(2)
             chain, *others = chances.view(steps.shape[:4]).unbind(1)
@@ -61,7 +61,9 @@ def fit_spans(calibration: Calibration, index: Index, videos: list[Path], exampl
             chain = (chain + 1e-30) * is_span
             log_chance = (chain / chain.sum((1, 2), keepdim=True)).where(is_span, 1).log()
             target = (overlap / SOFTNESS).masked_fill(~is_span, -1e4).flatten(1).softmax(1)
-            gain = LIKELIHOOD * (target * log_chance.flatten(1)).sum(1) + (log_chance.exp() * overlap * is_span).sum((1, 2))
+            gain = LIKELIHOOD * (target * log_chance.flatten(1)).sum(1) + (
+                log_chance.exp() * (overlap - miss).clamp_min(0) / (1 - miss) * is_span
+            ).sum((1, 2))
             total = total - gain @ weight / sum(each.weight for each in examples)
         return total
 
@@ -76,10 +78,15 @@ class Hit(NamedTuple):
 
 def judged_hits(calibration: Calibration, index: Index, videos: list[Path], example: Example) -> list[Hit]:
     """The hits that the present weights give. Each track also offers its own best, or it might never be heard."""
-    within, retriever = np.isin(np.arange(len(videos)), [videos.index(v) for v in example.within]), Retriever(calibration)
+    within, retriever = (
+        np.isin(np.arange(len(videos)), [videos.index(v) for v in example.within]),
+        Retriever(calibration),
+    )
     found: dict[tuple, Hit] = {}
     for kinds, count in [(EVIDENCE, RANKS), *(([kind], 4) for kind in EVIDENCE[1:])]:
-        for hit in itertools.islice(retriever.candidates(index, example.question, within, kinds, count == RANKS), count):
+        for hit in itertools.islice(
+            retriever.candidates(index, example.question, within, kinds, count == RANKS), count
+        ):
             span = Span(videos[hit.reading.video], hit.start_s, hit.end_s)
             if hit.log_score > ABSENT / 2:
                 own = Hit(_features(hit), span.is_right(example.truth), span.iou(example.truth))
@@ -136,7 +143,7 @@ def _features(hit: Candidate) -> list[dict[str, Features]]:
             if place is not None:
                 event[part] = {name: np.broadcast_to(value, shape)[place] for name, value in features.items()}
 
-    note("hit", hit.hit, hit.hit["behind"].shape, [(hit.row, 0)] * len(texts))
+    note("hit", hit.hit, hit.hit["like the first"].shape, [(hit.row, n) for n in range(len(texts))])
     if hit.source == "picture" and evidence.inquiry.sees:
         kind = "like" if evidence.inquiry.question.is_like else "picture"
         note(kind, evidence.pictures(texts, hit.parts_s)[0][kind], texts.shape, list(range(len(texts))))
@@ -158,7 +165,9 @@ def _minimised(
     calibration: Calibration, bases: dict, loss: Callable[[Weights], torch.Tensor], decay: float = DECAY
 ) -> Calibration:
     free = {part: torch.zeros(len(calibration.weights[part]), requires_grad=True) for part in bases}
-    optimizer = torch.optim.LBFGS(list(free.values()), max_iter=50, tolerance_change=1e-6, line_search_fn="strong_wolfe")
+    optimizer = torch.optim.LBFGS(
+        list(free.values()), max_iter=50, tolerance_change=1e-6, line_search_fn="strong_wolfe"
+    )
 
     def weights() -> Weights:
         return {p: bases[p] @ own if torch.is_tensor(bases[p]) else own for p, own in free.items()}
@@ -176,7 +185,9 @@ def _minimised(
 
 
 def _table(calibration: Calibration, part: str, features: Features, shape: tuple) -> np.ndarray:
-    return np.stack([np.broadcast_to(features[name], shape) for name in calibration.weights[part]], -1, dtype=np.float32)
+    return np.stack(
+        [np.broadcast_to(features[name], shape) for name in calibration.weights[part]], -1, dtype=np.float32
+    )
 
 
 def _padded(matrix: np.ndarray) -> np.ndarray:

@@ -24,7 +24,9 @@ class Span(NamedTuple):
 
     def is_right(self, truth: list["Span"]) -> bool:
         """What a score is the probability of: overlapping the truth, by more than a graze."""
-        return any(self.shared_s(true) > 0.3 * min(self.end_s - self.start_s, true.end_s - true.start_s) for true in truth)
+        return any(
+            self.shared_s(true) > 0.3 * min(self.end_s - self.start_s, true.end_s - true.start_s) for true in truth
+        )
 
 
 class Search(NamedTuple):

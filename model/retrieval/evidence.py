@@ -70,7 +70,9 @@ class Passages:
         pauses = np.r_[0, starts_s[1:] - ends_s[:-1] > PAUSE_S].cumsum()
         count = np.arange(LONGEST_RUN if kind == "speech" else 1)
         first, more = (np.arange(len(order))[:, None] + count < len(order)).nonzero()
-        is_run = (more == 0) | ((pauses[first] == pauses[first + more]) & (ends_s[first + more] - starts_s[first] < RUN_S))
+        is_run = (more == 0) | (
+            (pauses[first] == pauses[first + more]) & (ends_s[first + more] - starts_s[first] < RUN_S)
+        )
         first, last = first[is_run], (first + more)[is_run]
         self.members = order[np.minimum(first[:, None] + np.arange(LONGEST_RUN), last[:, None])]
         self.times_s = np.c_[starts_s[first], lines.times_s[self.members, 1].max(1)]
@@ -82,6 +84,7 @@ class Passages:
             "bias": 1.0,
             "meaning": cosines / np.linalg.norm(meanings, axis=1).clip(1e-6),
             "words": (worded[:, last + 1] - worded[:, first]) / (last + 1 - first),
+            "brevity": np.log(np.diff(self.times_s)[:, 0].clip(0.5, 6) / 6),
             "lines": np.log(last + 1 - first),
             "reported": inquiry.reports_speech[:, None],
         }
@@ -128,11 +131,7 @@ class Evidence:
     def pictures(self, texts: np.ndarray, parts_s: np.ndarray) -> tuple[dict[str, Features], np.ndarray, np.ndarray]:
         """The features of each part as `picture` and as `like`, its odds, and the time of its best sample."""
         inquiry, edges_s, question = self.inquiry, self.picture.edges_s, self.inquiry.question
-        inside_s = (np.minimum(parts_s[..., 1:], edges_s[1:]) - np.maximum(parts_s[..., :1], edges_s[:-1])).clip(0)
-        # A sample belongs to a part that holds half of it, or that it holds half of.
-        inside = inside_s >= np.minimum(np.diff(edges_s) / 2, inside_s.max(-1, keepdims=True))
-        share = inside_s / inside_s.sum(-1, keepdims=True).clip(1e-9)
-        best = np.where(inside, self.seen[texts] if question.text else self._alike, -np.inf).argmax(-1)
+        share, best = self._samples(texts, parts_s)
         features = {
             "picture": {
                 "bias": 1.0,
@@ -145,10 +144,24 @@ class Evidence:
         }
         odds = inquiry.odds("picture", features["picture"], texts)
         if question.is_like:
-            features["like"] = {"bias": 1.0, "best frame": np.where(inside, self._alike, -1).max(-1)}
+            features["like"] = {"bias": 1.0, "best frame": self._alike[best]}
             odds = odds + inquiry.prior_share * (inquiry.calibration.weigh("like", features["like"]) - odds)
         middles_s = ((edges_s[best] + edges_s[best + 1]) / 2).clip(parts_s[..., 0], parts_s[..., 1])
         return features, np.where(self.picture.blank[best] | (not inquiry.sees), ABSENT, odds), middles_s
+
+    def likeness(self, texts: np.ndarray, parts_s: np.ndarray, others_s: np.ndarray) -> np.ndarray:
+        """The cosine between the best frames of two parts."""
+        ours, theirs = (self.clips[self._samples(texts, each)[1]] for each in (parts_s, others_s))
+        return (ours * theirs).sum(-1)
+
+    def _samples(self, texts: np.ndarray, parts_s: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each sample's share of each part, and each part's best sample."""
+        edges_s = self.picture.edges_s
+        inside_s = (np.minimum(parts_s[..., 1:], edges_s[1:]) - np.maximum(parts_s[..., :1], edges_s[:-1])).clip(0)
+        # A sample belongs to a part that holds half of it, or of which it is the most.
+        inside = inside_s >= np.minimum(np.diff(edges_s) / 2, inside_s.max(-1, keepdims=True))
+        best = np.where(inside, self._alike if self.inquiry.question.is_like else self.seen[texts], -np.inf).argmax(-1)
+        return inside_s / inside_s.sum(-1, keepdims=True).clip(1e-9), best
 
     @functools.cached_property
     def _alike(self) -> np.ndarray:

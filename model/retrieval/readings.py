@@ -59,7 +59,7 @@ class Reading:
             yield from self.passages()
         if not self.evidence.inquiry.sees and len(self.texts) == 1:
             return
-        spans, first = self.chain.best(0.0 if distinct else 0.7), None
+        spans, first = self.chain.best(0.0 if distinct else 0.7, self.calibration.weights["choice"]["miss"]), None
         while some := list(itertools.islice(spans, FEW if distinct else 100)):
             found = self.judged(np.array(some), first)
             first = first or found[0]
@@ -72,23 +72,30 @@ class Reading:
         found = []
         for own in self.evidence.passages.values():
             best = own.best(self.texts[0], BEST_PASSAGES + int((own.odds[self.texts[0]] > 0).sum()))
-            found += self.judged(np.c_[own.times_s[best], np.zeros(len(best))], source="passage")
+            found += self.judged(np.c_[own.times_s[best], np.full((len(best), 2), EVEN)], source="passage")
         return found
 
-    def judged(self, spans: np.ndarray, first: "Candidate | None" = None, source: Source = "picture") -> list["Candidate"]:
-        """`spans` are rows of start, end and the log of the expected IoU. None scores above the `first` of its stretch."""
-        evidence, inquiry, events = self.evidence, self.evidence.inquiry, len(self.texts)
+    def judged(
+        self, spans: np.ndarray, first: "Candidate | None" = None, source: Source = "picture"
+    ) -> list["Candidate"]:
+        """`spans` are rows as `Chain.best` gives them. None of the picture's scores above the `first` of its stretch."""
+        inquiry, events = self.evidence.inquiry, len(self.texts)
         parts_s = self.chain.divide(spans[:, :2]) if events > 1 else spans[:, None, :2]
         odds = self._odds(self.texts, parts_s, source)
-        best = first.log_overlap if first else spans[0, 2]
+        best, first_s = (first.log_overlap, first.parts_s) if first else (spans[0, 2], parts_s[0])
+        is_later = (spans[:, 2:3] < best) & (source == "picture")
         hit = {
             "library": np.log(np.clip(inquiry.searched_s, 300, 7200) / 1800),
             "in a chain": np.log(events),
             "unsplit": float(self.is_unsplit),
-            "span": np.logaddexp(best, -5) + np.zeros((len(spans), 1)),
-            "behind": (np.logaddexp(spans[:, 2:] - best, -5)).clip(max=0),
+            "span": np.logaddexp(best, -5),
+            "edges": np.logaddexp(spans[:, -1:], -5),
+            "behind": np.logaddexp(spans[:, 2:3] - best, -5).clip(max=0),
+            "later": is_later,
+            "like the first": is_later * (self.evidence.likeness(self.texts, parts_s, first_s) - 0.8),
         }
-        chances = log_chance(odds + self.calibration.weigh("hit", hit))
+        context = self.calibration.weigh("hit", hit)
+        chances = log_chance(odds + context)
         if self.is_unsplit:  # It counts only where it describes the part better than any of its events does.
             own = np.arange(1, len(inquiry.texts))
             beaten = self._odds(own, parts_s.repeat(len(own), 1), source).max(1, keepdims=True) > odds
@@ -97,7 +104,7 @@ class Reading:
         if source == "picture":
             scores = np.minimum(scores, (first.log_score if first else scores[0]) - 1e-6 * np.arange(len(spans)))
         return [
-            Candidate(self, *spans[n].tolist(), parts_s[n], chances[n], float(scores[n]), source, hit, n)
+            Candidate(self, *spans[n, :3].tolist(), parts_s[n], chances[n], float(scores[n]), source, hit, n)
             for n in range(len(spans))
         ]
 
@@ -141,7 +148,7 @@ class Candidate:
         nearby = {kind: own.at(reading.texts, self.parts_s, is_passage) for kind, own in evidence.passages.items()}
         odds = {"picture": seen} | {kind: own for kind, (_, own) in nearby.items()}
         # Each event is supported by its best evidence, and by any other that would be good alone.
-        enough = np.max(list(odds.values())[is_passage :], 0).clip(ABSENT + 1, 0)
+        enough = np.max(list(odds.values())[is_passage:], 0).clip(ABSENT + 1, 0)
         lines: dict[str, list[TimedText]] = {"speech": [], "text": []}
         for kind, (passage, own) in nearby.items():
             track = evidence.passages[kind]

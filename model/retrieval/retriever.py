@@ -116,7 +116,9 @@ class Retriever:
             order = np.lexsort((-logits, [not stretch.is_worded for stretch in offered]))
             for some in np.split(order, range(self.shortlist, len(order), self.shortlist)):
                 moments, passages = [], []
-                for n, (spans, curve) in zip(some, locate(model, [(grids[n], arrays) for n in some], count), strict=True):
+                for n, (spans, curve) in zip(
+                    some, locate(model, [(grids[n], arrays) for n in some], count), strict=True
+                ):
                     reading, start_s = _readings(inquiry, offered[n])[0], offered[n].footage.picture.edges_s[0]
                     times_s = (start_s + grids[n].clock.to_seconds(np.arange(len(curve)) + 0.5)).round(3)
                     reading.relevance = list(zip(times_s.tolist(), curve.astype(float).round(3).tolist(), strict=True))
@@ -135,7 +137,11 @@ class Retriever:
         """One vector that the frames which are sought resemble."""
         texts, prior = question.arrays.texts.astype(np.float32), question.arrays.prior
         if self.model:
-            probe = self.model.matcher.probe(query_batch([question.arrays]).to(self.model.clip_scale.device))[0].cpu().numpy()
+            probe = (
+                self.model.matcher.probe(query_batch([question.arrays]).to(self.model.clip_scale.device))[0]
+                .cpu()
+                .numpy()
+            )
         else:
             probe = (texts[0] + texts[1:-1].mean(0)) / 2 - NEUTRAL_SHARE * texts[-1]
         if question.is_like and prior is not None:

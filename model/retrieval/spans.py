@@ -15,6 +15,7 @@ from .index import Samples
 EDGES = 48
 """However long a stretch is, spans begin and end at no more than so many of its samples."""
 LIKELIEST = 128
+TYPICAL_S = 6.0
 FULL_CHANGE = 0.3
 """One less the cosine of two unrelated shots."""
 COSINE_NOISE, NEAR = 0.01, 0.02
@@ -74,12 +75,16 @@ class Lattice:
         """The features that no query changes."""
         end, cuts = np.r_[1, np.zeros(len(self.after) - 2), 1], self._cuts.cumsum()
         cut = end + (self._cuts * self._change)[self.after] * (self.after > self.until)
+        change = (self._change / (self._change.mean() + 0.03)).clip(max=2.5)[self.after] * (self.after > self.until)
         sums = self.before_s @ self._clips
         sums = (sums - self.before_s.sum(1, keepdims=True) / self.before_s[-1].sum() * sums[-1]).astype(float)
         products = sums @ sums.T
         distance = (products.diagonal() + products.diagonal()[:, None] - 2 * products).clip(0) / self.length_s**2
         return {
             "length": np.log(self.length_s),
+            "unusual length": np.abs(np.log(self.length_s / TYPICAL_S)),
+            "length by duration": np.log(self.length_s) * np.log(self.length_s[0, -1] / 60),
+            "at a change": change + change[:, None],
             "between cuts": np.sqrt(cut * cut[:, None]),
             "at an end": end + end[:, None],
             "cuts inside": np.log1p((cuts[self.until] - cuts[self.after][:, None]).clip(0)),
@@ -102,19 +107,27 @@ class Chain:
         self.links = [link for step in steps for link in (gap * lattice.is_span + same, step + NEVER * same)][1:]
         self.products = list(itertools.accumulate(self.links, np.matmul))
 
-    def best(self, overlap: float) -> Iterator[tuple[float, float, float]]:
-        """Start, end and the log of the expected IoU, best first. No two have an IoU over `overlap`."""
+    def best(self, overlap: float, miss: float) -> Iterator[tuple[float, float, float, float]]:
+        """Start, end, and the log of the expected IoU, outright and if the span is not a miss altogether. Best first.
+
+        No two have an IoU over `overlap`. An IoU under `miss` counts as none.
+        """
         first, last = self.lattice.is_span.nonzero()
         start, end = self.lattice.edges_s[first], self.lattice.edges_s[last]
-        chance, rough = self.products[-1][first, last] + 1e-300, np.array([start, end], np.float32) - np.float32(start[0])
+        chance, rough = (
+            self.products[-1][first, last] + 1e-300,
+            np.array([start, end], np.float32) - np.float32(start[0]),
+        )
         chance, left = chance / chance.sum(), np.argsort(-chance, kind="stable")
         likely, is_free = left[chance[left] > 1e-4], np.ones(len(left), bool)
         while len(some := left[is_free[left]][:LIKELIEST]):
-            expected = iou(*rough[:, some, None], *rough[:, likely]) @ chance[likely].astype(np.float32)
-            expected = np.maximum(expected, chance[some])
+            truths = np.union1d(likely, some)
+            ious = iou(*rough[:, some, None], *rough[:, truths])
+            expected = (ious - miss).clip(0) @ chance[truths] / (1 - miss) + 1e-300
             for place in np.argsort(-expected, kind="stable"):
                 if is_free[best := some[place]]:
-                    yield start[best], end[best], float(np.log(expected[place]))
+                    touched = chance[truths][ious[place] > 0].sum() + 1e-300
+                    yield start[best], end[best], np.log(expected[place]), np.log(expected[place] / touched)
                     is_free &= iou(start[best], end[best], start, end) <= overlap
 
     def divide(self, spans_s: np.ndarray) -> np.ndarray:

@@ -72,7 +72,9 @@ class EmbedPriors(Stage[Any, Prior]):
         return Prior(prior.source, file, vectors)
 
 
-def storyboards(queries: Sequence[Sequence[Event]], clip: PictureEncoder, known: Mapping[str, np.ndarray] | None = None) -> list[np.ndarray]:
+def storyboards(
+    queries: Sequence[Sequence[Event]], clip: PictureEncoder, known: Mapping[str, np.ndarray] | None = None
+) -> list[np.ndarray]:
     """The text vector of each event. A fragment such as "she smiles" is blended with the clause that it came from."""
     texts = [text for events in queries for event in events for text in (event.text, event.clause or event.text)]
     new = [text for text in dict.fromkeys(texts) if text not in (known or {})]

@@ -33,7 +33,9 @@ def ask(query: str, like: Path | None, spoken: bool, settings: Settings, workspa
     if like:
         prior = _example(like, settings, workspace)
     elif settings.prior.source == "storyboard":
-        prior = storyboards([events], picture_encoder(settings, workspace), dict(zip(texts, row.vectors, strict=False)))[0]
+        prior = storyboards(
+            [events], picture_encoder(settings, workspace), dict(zip(texts, row.vectors, strict=False))
+        )[0]
     # In the precision of stored rows, so that the pipeline's answers are the same.
     vectors, sentences = row.vectors.astype(np.float16), row.sentence_vectors.astype(np.float16)
     arrays = QueryArrays(vectors, sentences * bool(query), None if prior is None else prior.astype(np.float16))

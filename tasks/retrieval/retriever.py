@@ -1,12 +1,9 @@
 """The Retriever that the settings describe."""
 
-from ...model.network.config import Inputs
 from ...model.network.moments import MomentModel
 from ...model.retrieval.calibration import Calibration
 from ...model.retrieval.retriever import Retriever
-from ...storage.workspace import Workspace
 from ..engine import residents
-from ..engine.encoders import picture_encoder
 from ..engine.settings import Settings
 
 

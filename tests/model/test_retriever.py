@@ -1,6 +1,7 @@
 """A made-up world with the cosines of a real encoder: each thing is a direction, and texts lie far from all frames."""
 
 import dataclasses
+import itertools
 
 import numpy as np
 import pyarrow as pa
@@ -35,13 +36,15 @@ RETRIEVER = Retriever(dataclasses.replace(CALIBRATION, rivals=np.stack([describe
 def lines(*said):
     """Each is a text, its meaning as a thing and a cosine to it, a start and an end."""
     meanings = [cosine * THINGS[thing] + (1 - cosine**2) ** 0.5 * TEXT for _, thing, cosine, _, _ in said]
-    return Lines(pa.array([line[0] for line in said]), np.array([line[3:] for line in said], float), unit(np.array(meanings)))
+    return Lines(
+        pa.array([line[0] for line in said]), np.array([line[3:] for line in said], float), unit(np.array(meanings))
+    )
 
 
 def video(*shots, **tracks):
     """Each shot is a thing and its seconds, with a sample about every second."""
     cuts_s = np.cumsum([0, *(seconds for _, seconds in shots)])
-    starts_s = [np.linspace(a, b, max(1, round(b - a)), endpoint=False) for a, b in zip(cuts_s, cuts_s[1:], strict=False)]
+    starts_s = [np.linspace(a, b, max(1, round(b - a)), endpoint=False) for a, b in itertools.pairwise(cuts_s)]
     things = np.repeat([thing for thing, _ in shots], [len(own) for own in starts_s])
     noise = 0.01 * np.random.default_rng(len(things)).standard_normal((len(things), len(THINGS)))
     edges_s = np.concatenate([*starts_s, cuts_s[-1:]])
@@ -94,10 +97,15 @@ def test_events_are_found_in_their_order_and_each_gets_its_part():
 
 def test_an_event_may_be_said_and_one_without_evidence_makes_the_hit_weak():
     said = lines(("I'm searching for someone.", 5, 0.85, 11, 13.5), ("Good evening.", 6, 0.9, 1, 2))
-    film, texts = [video(*filler(3), (1, 4), *filler(3), speech=said)], ["she says she is looking for somebody", "a dragon flies"]
+    film, texts = (
+        [video(*filler(3), (1, 4), *filler(3), speech=said)],
+        ["she says she is looking for somebody", "a dragon flies"],
+    )
     (hit,) = search(film, question(5, 1, texts=texts), 1)
     assert [(event.start_s, event.end_s) for event in hit.events] == [(11, 13.5), (15, 19)] and not hit.weak
-    assert hit.matched == ["picture", "speech"] and [line.text for line in hit.subtitles] == ["I'm searching for someone."]
+    assert hit.matched == ["picture", "speech"] and [line.text for line in hit.subtitles] == [
+        "I'm searching for someone."
+    ]
     hits = search(film, question(5, 2, texts=texts), 10)
     assert all(hit.weak for hit in hits) and [event.found for event in hits[0].events] == [True, False]
 
@@ -112,7 +120,9 @@ def test_a_sentence_that_was_split_wrongly_is_found_unsplit():
 def test_a_blank_is_never_a_match_and_blanks_do_not_crowd_out_the_rest():
     night = question(BLANK)
     assert all(hit.weak for hit in search([video((BLANK, 10)), video((2, 5), (BLANK, 5))], night))
-    both = dataclasses.replace(night, arrays=QueryArrays(unit(night.arrays.texts + 0.15 * THINGS[1]), night.arrays.sentences, None))
+    both = dataclasses.replace(
+        night, arrays=QueryArrays(unit(night.arrays.texts + 0.15 * THINGS[1]), night.arrays.sentences, None)
+    )
     assert places(search([*[video((BLANK, 3))] * 300, video((2, 5), (1, 5))], both, 1)) == [(300, 5, 10)]
 
 
@@ -128,8 +138,16 @@ def test_a_lyric_that_shares_a_word_does_not_beat_the_picture_and_the_evidence_c
 def test_a_code_is_found_on_screen_and_words_in_quotes_are_found_only_exactly():
     slides = video(*filler(6), text=lines(("Error E-4417", 7, 0.9, 5, 10), ("Error E-9021", 1, 0.6, 20, 25)))
     (hit,) = search([slides], question(1, texts=["E-4417"]), 1)
-    assert places([hit]) == [(0, 5, 10)] and (hit.weak, hit.matched, hit.on_screen[0].text) == (False, ["text"], "Error E-4417")
-    talk = video((1, 10), (2, 10), speech=lines(("They leave at daybreak.", 1, 0.95, 1, 3), ("So we ride at dawn!", 1, 0.3, 12, 14)))
+    assert places([hit]) == [(0, 5, 10)] and (hit.weak, hit.matched, hit.on_screen[0].text) == (
+        False,
+        ["text"],
+        "Error E-4417",
+    )
+    talk = video(
+        (1, 10),
+        (2, 10),
+        speech=lines(("They leave at daybreak.", 1, 0.95, 1, 3), ("So we ride at dawn!", 1, 0.3, 12, 14)),
+    )
     assert places(search([talk], question(1, texts=['"we ride at dawn"']), every=True)) == [(0, 12, 14)]
 
 
@@ -152,13 +170,17 @@ def trained():
     return dataclasses.replace(RETRIEVER, model=model.eval())
 
 
-SHOTS = st.lists(st.tuples(st.sampled_from([1, 2, 3, 4, BLANK]), st.sampled_from([0.4, 1, 3.3, 20, 150])), min_size=1, max_size=6)
+SHOTS = st.lists(
+    st.tuples(st.sampled_from([1, 2, 3, 4, BLANK]), st.sampled_from([0.4, 1, 3.3, 20, 150])), min_size=1, max_size=6
+)
 
 
 @pytest.mark.parametrize("retriever", [RETRIEVER, trained()], ids=["zero-shot", "trained"])
 @settings(max_examples=12)
 @given(st.lists(SHOTS, min_size=1, max_size=6), st.lists(st.integers(1, 5), min_size=1, max_size=3))
-def test_hits_are_ordered_distinct_and_the_same_whatever_top_is_and_a_filter_equals_a_smaller_index(retriever, shots, things):
+def test_hits_are_ordered_distinct_and_the_same_whatever_top_is_and_a_filter_equals_a_smaller_index(
+    retriever, shots, things
+):
     videos, asked = [video(*own) for own in shots], question(*things)
     retriever = dataclasses.replace(retriever, shortlist=2)
     hits = search(videos, asked, 40, retriever)
@@ -170,7 +192,9 @@ def test_hits_are_ordered_distinct_and_the_same_whatever_top_is_and_a_filter_equ
         for other in (other for other in hits[:rank] if other.video == hit.video):
             shorter_s = min(hit.end_s - hit.start_s, other.end_s - other.start_s)
             assert min(hit.end_s, other.end_s) - max(hit.start_s, other.start_s) <= shorter_s / 2 + 0.002
-    assert search(videos, asked, 5, retriever, within=np.arange(len(videos)) == 0) == search(videos[:1], asked, 5, retriever)
+    assert search(videos, asked, 5, retriever, within=np.arange(len(videos)) == 0) == search(
+        videos[:1], asked, 5, retriever
+    )
 
 
 def test_a_checkpoints_matcher_chooses_the_video():

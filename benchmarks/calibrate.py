@@ -1,0 +1,103 @@
+"""Fits the calibrations that the package ships, on the `fit` videos and the training splits, and overwrites them.
+
+It starts from the present weights. For a further encoder, add it to `ENCODERS`.
+"""
+
+import dataclasses
+import functools
+from pathlib import Path
+
+import numpy as np
+from mamba_vmr.model.retrieval.calibration import STAND_IN, Calibration
+from mamba_vmr.model.retrieval.index import Footage, Index, Samples
+from mamba_vmr.search import Library
+from mamba_vmr.search.settings import ENCODER
+from mamba_vmr.tasks.engine.encoders import picture_encoder
+from mamba_vmr.tasks.retrieval.asking import ask
+
+from .fitting import Example, fit_scores, fit_spans, judged_hits
+from .labelled import FOLDER, HALVES, Search, Span, published, searches
+from .measure import real_data, report
+
+ENCODERS = {
+    ENCODER: (0.0, {"searches": 3, "uncut": 2, "activitynet": 1.5, "reels": 1.5}),
+    STAND_IN: (0.3, {"searches": 1.5, "uncut": 1, "activitynet": 2, "reels": 4, "charades": 6}),
+}
+"""The IoU under which a span is a miss, and each set's weight in the fit of spans. CLIP serves the pipeline's recalls."""
+REELS = 20
+LECTURE = "talks/graph_lecture.mp4"
+LATE = ("G2AMK", "LEG82")
+"""These have edit lists, which their published times ignore."""
+
+
+def main(work: Path) -> None:
+    for encoder in ENCODERS:
+        calibration = calibrated(work, encoder)
+        calibration.save(encoder)
+        for part, weights in calibration.weights.items():
+            report(f"{encoder}, {part}", **weights)
+
+
+def calibrated(work: Path, encoder: str) -> Calibration:
+    (miss, shares), fit = ENCODERS[encoder], HALVES["fit"]
+    reels = sorted({search.truth[0].video for search in published("reels/train")})[:REELS]
+    library = Library(work / "workspace", overrides={"encoder.model": encoder})
+    library.index(*fit)
+    library.add(*reels)
+    footage = _footage(library)
+    # The same lecture as a transcript has it, in sentences, where its subtitles have fragments.
+    (heard := work / "heard/lecture.mp4").parent.mkdir(exist_ok=True)
+    heard.unlink(missing_ok=True)
+    heard.symlink_to(real_data() / LECTURE)
+    (other := Library(work / "workspace", overrides={"encoder.model": encoder})).index(heard)
+    footage |= _footage(other)
+
+    seen = [s for s in searches("fit") if s.truth and s.kind != "speech"]
+    sets = {"searches": seen, "reels": published("reels/train"), "activitynet": published("activitynet/all")}
+    sets["uncut"] = [search for search in published("uncut/queries") if search.truth[0].video.stem not in LATE]
+    if "charades" in shares:
+        sets["charades"], imported = _charades()
+        footage |= imported
+    videos, index = list(footage), Index.of(list(footage.values()))
+    asked = functools.cache(lambda query: ask(query, None, True, library.settings, library.workspace))
+
+    def known(some: list[Search]) -> list[Search]:
+        return [s for s in some if all(span.video in footage for span in s.truth)]
+
+    rivals = [text.strip() for line in (FOLDER / "rivals.txt").open() if line[0] != "#" for text in line.split(";")]
+    vectors = picture_encoder(library.settings, library.workspace).embed_texts(rivals)
+    calibration = Calibration({**Calibration.of(encoder).weights, "choice": {"miss": miss}}, vectors)
+    sets = {name: known(own) for name, own in sets.items()}
+    spans = [Example(asked(s.query), s.truth, [], shares[n] / len(own)) for n, own in sets.items() for s in own]
+    calibration = fit_spans(calibration, index, videos, spans)
+
+    random, unsubtitled = np.random.default_rng(0), [heard if v == real_data() / LECTURE else v for v in fit]
+    examples = [Example(asked(s.query), s.truth, reels, 0.3) for s in sets["reels"][::3]]
+    for search in searches("fit"):  # In all 25 minutes, and in a few.
+        few = [video for video in fit if random.random() < 0.15 or video in [span.video for span in search.truth[:1]]]
+        examples += [Example(asked(search.query), search.truth, *own) for own in [(fit, 1), (few or fit, 0.5)]]
+    for search in known(searches("fit", "spoken") + searches("fit", "on_screen")):
+        truth = [span._replace(video=heard) if span.video not in unsubtitled else span for span in search.truth]
+        examples += [Example(asked(search.query), *own, 0.7) for own in [(search.truth, fit), (truth, unsubtitled)]]
+    for search in (search for search in seen if len(search.truth) > 1):  # A frame of one occurrence seeks the others.
+        video, start_s, end_s = search.truth[0]
+        picture, empty = footage[video].picture, asked("")
+        arrays = dataclasses.replace(empty.arrays, prior=picture.vectors[picture.at(np.array([start_s + end_s]) / 2)])
+        examples.append(Example(dataclasses.replace(empty, arrays=arrays, is_like=True), search.truth, fit, 0.5))
+    return fit_scores(calibration, [(judged_hits(calibration, index, videos, each), each.weight) for each in examples])
+
+
+def _footage(library: Library) -> dict[Path, Footage]:
+    snapshot = library._latest()
+    return {copies[0][0].place: snapshot.index[number] for number, copies in enumerate(snapshot.videos)}
+
+
+def _charades() -> tuple[list[Search], dict[Path, Footage]]:
+    """Every sixth training query, and the published CLIP features of their videos."""
+    found, footage = [], {}
+    for line in (real_data() / "charades/train.txt").read_text().splitlines()[::6]:
+        (name, start_s, end_s), query = line.split("##")[0].split(), line.split("##")[1]
+        (rows,) = np.load(file := real_data() / f"charades/features/{name}.npz").values()
+        footage[file] = Footage(Samples.even(rows / np.linalg.norm(rows, axis=1, keepdims=True), 1.0, len(rows)))
+        found.append(Search(query, "charades", [Span(file, float(start_s), float(end_s))]))
+    return found, footage
