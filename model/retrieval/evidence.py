@@ -12,7 +12,7 @@ import numpy as np
 
 from ...base.quotes import quoted
 from .calibration import Calibration, Features, log_chance
-from .index import Footage, Lines, tensor
+from .index import Footage, Lines
 from .question import Question
 
 NEUTRAL_SHARE = 0.6
@@ -76,7 +76,7 @@ class Passages:
         first, last = first[is_run], (first + more)[is_run]
         self.members = order[np.minimum(first[:, None] + np.arange(LONGEST_RUN), last[:, None])]
         self.times_s = np.c_[starts_s[first], lines.times_s[self.members, 1].max(1)]
-        sums = np.pad(tensor(lines.sentences[order]).float().cumsum(0).numpy(), ((1, 0), (0, 0)))
+        sums = np.pad(lines.sentences[order].cumsum(0, np.float32), ((1, 0), (0, 0)))
         worded = np.pad(exact[:, order].cumsum(1), ((0, 0), (1, 0)))
         meanings = sums[last + 1] - sums[first]
         cosines = inquiry.question.arrays.sentences.astype(np.float32) @ meanings.T
@@ -109,7 +109,7 @@ class Evidence:
 
     def __init__(self, inquiry: Inquiry, footage: Footage, exact: Mapping[str, np.ndarray]) -> None:
         self.inquiry, self.picture = inquiry, footage.picture
-        self.clips = tensor(self.picture.vectors).float().numpy()
+        self.clips = self.picture.vectors.astype(np.float32)
         self.passages = {kind: Passages(inquiry, kind, getattr(footage, kind), exact[kind]) for kind in exact}
         texts = inquiry.question.arrays.texts.astype(np.float32)
         cosines = texts @ self.clips.T if inquiry.sees else np.zeros((len(texts), len(self.clips)))
