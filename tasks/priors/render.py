@@ -71,7 +71,7 @@ class Render(Stage[str, Rendered]):
             return source(prior).typical_seconds if prior.is_rendered else 0
         profile = profiles()[prior.profile]
         work = profile.passes(prior.steps or 50) / 100 * (prior.frames or 49) / 49
-        return source(prior).typical_seconds * max(work, 0.05) * (2.2 if "5b" in prior.model.lower() else 1)
+        return source(prior).typical_seconds * max(work, 1 / 15) * (2.2 if "5b" in prior.model.lower() else 1)
 
     def check(self, data: Dataset | None = None) -> None:
         run, prior = self.settings.run, self.settings.prior
