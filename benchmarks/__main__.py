@@ -20,6 +20,7 @@ NAMES = [
     "search",
     "serve",
     "scale",
+    "archive",
     "commands",
     "render",
     "feeding",

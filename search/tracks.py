@@ -4,15 +4,19 @@ import errno
 import functools
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from ..base.errors import RowError, UserError
 from ..storage.catalog import Catalog, File, Record
 from ..storage.keys import HashingReader, digest, state_of
 from ..storage.workspace import WorkspaceError
 from ..tasks.engine.demand import Demand, Hashed, Ledger, Row
+from ..tasks.engine.encoders import picture_encoder
 from ..tasks.engine.pieces import saved_pieces
 from ..tasks.engine.runner import Observer, ensure
 from ..tasks.engine.settings import Settings
@@ -32,7 +36,8 @@ if TYPE_CHECKING:
 
 LARGE_BYTES = 64 * 2**20
 """A smaller file is hashed first, and then decoded from the system's cache."""
-SILENT, EARLIER = "silent", "an earlier model"
+ABSENT, EARLIER = "absent", "another model"
+"""In place of what made a track: the video has none, or it was not the model of these settings."""
 
 
 class Pictures(EmbedVideos):
@@ -56,33 +61,29 @@ class Tracks:
     def setup(self) -> str:
         """Names all that decides a video's record, but for the models that hear and read it."""
         sentences = self.sentences.model_identity(self.settings.encoder.sentence_model)
-        return digest(
-            self.pictures.variant, sentences, self.settings.dataset.subtitle_language, self.settings.is_trained
-        )[:12]
+        language = self.settings.dataset.subtitle_language
+        return digest(self.pictures.variant, sentences, language, self.settings.is_trained)[:12]
 
     def is_due(self, track: str, file: File, record: Record | None) -> bool:
         if track == "picture":
             return record is None or record.subtitles != file.subtitles
         if record is None or not record.keys or record.subtitles is None:
             return False
-        return (record.heard if track == "speech" else record.read) not in (
-            SUBTITLES,
-            SILENT,
-            self.lines[track].variant,
-        )
+        made_by = record.heard if track == "speech" else record.read
+        return made_by not in (SUBTITLES, ABSENT, self.lines[track].variant)
 
     def make(self, track: str, file: File, record: Record | None, observer: Observer) -> Record:
         """The file's new record. A failure becomes one of its problems."""
-        from ..media.probe import describe
-
         claims: dict[str, str] = {}
         header = ""
         try:
             if track == "picture" or record is None:
-                about = describe(file.place)  # It refuses what is no video, or past a limit, before any hashing.
-                record, header = self._see(file, about, claims, observer), to_header(about)
+                about, damage = _describe(file.place)  # It refuses what is no video, or too large, before any hashing.
+                record, header = self._see(file, about, damage, claims, observer), "" if damage else to_header(about)
             else:
-                record = self._with_lines(track, file, record, claims, observer)
+                stage = self.lines[track]
+                key = _row(stage, lambda demand: stage.ask_for_file(demand, file.place), observer)
+                record = _done(self._using(track, key, file.place, record, claims), track, stage.variant)
         except (UserError, WorkspaceError):
             raise
         except Exception as unknown:  # No single file may end a folder's index, whatever a decoder makes of it.
@@ -109,32 +110,46 @@ class Tracks:
         self.catalog.store(self.setup, file, record, {key: "picture"})
         return record
 
-    def _see(self, file: File, about: "Description", claims: dict[str, str], observer: Observer) -> Record:
+    def _see(
+        self, file: File, about: "Description", no_picture: str | None, claims: dict[str, str], observer: Observer
+    ) -> Record:
         """The picture and the subtitles, and whatever is stored of the other tracks."""
-        path = file.place
-        features = _row(self.pictures, functools.partial(self._ask_for_picture, file, observer), observer)
-        content = self.workspace.hashes.last_seen(path) or file.stand_in
-        duration_s, damage = (self.pictures.cells([features], name)[features] for name in ("duration_s", "damage"))
+        path, stage = file.place, self.pictures
+        if no_picture:
+            blank = np.zeros((1, picture_encoder(self.settings, self.workspace).width))
+            row = VideoVectors(blank, 1, about.duration_s, about.duration_s, [0.0], [], [True], no_picture)
+            features = _row(stage, lambda demand: stage.ask_for_file(demand, path, "sound only", row), observer)
+        else:
+            features = _row(stage, lambda demand: self._ask_for_picture(demand, file, observer), observer)
+        duration_s, damage = (stage.cells([features], name)[features] for name in ("duration_s", "damage"))
         choice = choose_subtitles({path: duration_s}, self.settings, self.workspace, Observer())[path]
         claims |= dict.fromkeys([features, *choice.used], "picture")
-        keys = VideoKeys(features, choice.key, choice.key and self._embedded(choice.key, claims))
-        heard = SUBTITLES if choice.key else None if about.has_sound else SILENT
-        recorded = recording_time(about.recorded) if about.recorded else file.mtime_ns / 1e9
-        record = Record(content, file.subtitles, joined(keys), heard, None, duration_s, recorded)
+        record = Record(
+            content=self.workspace.hashes.last_seen(path) or file.stand_in,
+            subtitles=file.subtitles,
+            keys=joined(VideoKeys(features, choice.key, choice.key and self._embedded(choice.key, claims))),
+            heard=SUBTITLES if choice.key else None if about.has_sound else ABSENT,
+            read=ABSENT if no_picture else None,
+            duration_s=duration_s,
+            recorded=recording_time(about.recorded) if about.recorded else file.mtime_ns / 1e9,
+        )
         record = _with_problem(record, "picture", path, damage)
         for number, ignored in enumerate(choice.ignored):
             record = _with_problem(record, f"subtitles {number}", *ignored)
-        for track, stage in self.lines.items():
-            if self.is_due(track, file, record):
-                own, stored = stage.ask_for_file(Demand(stage, Ledger()), path), stage.table.keys()
-                earlier = (key for key, kind in self.catalog.claims_of(content).items() if kind == track)
-                if key := next((key for key in (own, *earlier) if key in stored), None):
-                    record = _done(
-                        self._using(track, key, path, record, claims), track, stage.variant if key == own else EARLIER
-                    )
+        for track in self.lines:
+            record = self._with_stored(track, path, record, claims) if self.is_due(track, file, record) else record
         return record
 
-    def _ask_for_picture(self, file: File, observer: Observer, demand: Demand) -> str:
+    def _with_stored(self, track: str, path: Path, record: Record, claims: dict[str, str]) -> Record:
+        """Another model's lines serve until `index` makes this one's."""
+        stage = self.lines[track]
+        own, stored = stage.ask_for_file(Demand(stage, Ledger()), path), stage.table.keys()
+        earlier = (key for key, kind in self.catalog.claims_of(record.content).items() if kind == track)
+        if (key := next((key for key in (own, *earlier) if key in stored), None)) is None:
+            return record
+        return _done(self._using(track, key, path, record, claims), track, stage.variant if key == own else EARLIER)
+
+    def _ask_for_picture(self, demand: Demand, file: File, observer: Observer) -> str:
         """A large file that cannot be a copy is hashed while it is decoded, so that it is read once."""
         path, stage, hashes = file.place, self.pictures, self.workspace.hashes
         is_new = file.size > LARGE_BYTES and not hashes.remembered(path) and not self.catalog.has_size(file.size)
@@ -146,11 +161,6 @@ class Tracks:
             (result,) = stage.compute([Row("", "", reader)])
             hashes.note(path, state, content := reader.finish())
         return demand.add(printable(path), [content, None], result, Hashed(path, state, content))
-
-    def _with_lines(self, track: str, file: File, record: Record, claims: dict[str, str], observer: Observer) -> Record:
-        stage = self.lines[track]
-        key = _row(stage, lambda demand: stage.ask_for_file(demand, file.place), observer)
-        return _done(self._using(track, key, file.place, record, claims), track, stage.variant)
 
     def _using(self, track: str, key: str, path: Path, record: Record, claims: dict[str, str]) -> Record:
         """`record` with the stored lines of `key` as its `track`."""
@@ -171,7 +181,24 @@ class Tracks:
         return key
 
 
-def _row(stage: Stage, ask: Any, observer: Observer) -> str:
+def _describe(path: Path) -> tuple["Description", str | None]:
+    """With the cause, if only its sound is left to search."""
+    from ..media.containers import open_video, promised_seconds
+    from ..media.probe import Description, describe
+    from ..media.sound import Sound
+
+    try:
+        return describe(path), None
+    except RowError as error:
+        if error.reason != "undecodable":
+            raise
+        with open_video(path) as container:
+            if not (duration_s := promised_seconds(container)) or not Sound(path).tracks:
+                raise
+        return Description(duration_s, Fraction(25), None, None, 0, 0, True), f"{error}, so only its sound is searched"
+
+
+def _row(stage: Stage, ask: Callable[[Demand], str], observer: Observer) -> str:
     """The key that `ask` adds to a demand, once its row is stored."""
     keys, failures = ensure(stage, {0: None}, lambda demand, _: ask(demand), observer)
     if failure := failures.get(0):

@@ -12,11 +12,13 @@ import torch
 
 from ...base.clock import Clock, clip_count
 from .arrays import NOTHING, VideoArrays
+from .sketch import Sketch
 from .words import Words
 
 T = TypeVar("T")
 CELL = 32
 """The first pass offers the best of every so many rows, so that one long moment does not fill its list."""
+FEWEST_READS = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,9 +103,14 @@ class Track(Generic[T]):
     """
 
     def __init__(
-        self, flat: np.ndarray, places: np.ndarray, read: Callable[[int], T], blanks: np.ndarray | None = None
+        self,
+        flat: np.ndarray,
+        places: np.ndarray,
+        read: Callable[[int], T],
+        blanks: np.ndarray | None = None,
+        sketch: Sketch | None = None,
     ) -> None:
-        self.flat, self.places, self.read = flat, places, read
+        self.flat, self.places, self.read, self.sketch = flat, places, read, sketch
         self.blanks = np.zeros((0, 2), int) if blanks is None else blanks
 
     def __bool__(self) -> bool:
@@ -111,6 +118,9 @@ class Track(Generic[T]):
 
     def nearest(self, vector: np.ndarray, count: int, within: np.ndarray | None = None) -> list[Peak]:
         """The first pass: the `count` rows that are most like `vector`, best first and at most one from a cell."""
+        reads = max(FEWEST_READS, 2 * CELL * count)
+        if self.sketch and self.sketch.pays(self.places[slice(None) if within is None else within, 1].sum(), reads):
+            return (self._all_sketched if within is None else _Sketched(self, within)).peaks(vector, count, reads)
         stack = self._whole if within is None else _Stack(self, within)
         return stack.peaks(np.concatenate([dot(run, vector) for run in stack.runs]), count) if stack.runs else []
 
@@ -122,6 +132,41 @@ class Track(Generic[T]):
     @functools.cached_property
     def _whole(self) -> "_Stack":
         return _Stack(self, np.ones(len(self.places), bool))
+
+    @functools.cached_property
+    def _all_sketched(self) -> "_Sketched":
+        return _Sketched(self, np.ones(len(self.places), bool))
+
+
+class _Sketched:
+    """The first pass over some videos of a large track. It reads only the rows that the sketch offers."""
+
+    def __init__(self, track: Track, within: np.ndarray) -> None:
+        assert track.sketch is not None
+        self.sketch, (total, width) = track.sketch, track.sketch.matrix.shape
+        starts, counts = track.places[:, 0] // width, track.places[:, 1]
+        videos = np.flatnonzero(within & (counts > 0))
+        self.videos = videos[np.unique(starts[videos], return_index=True)[1]]
+        self.starts = starts[self.videos]
+        edges = np.r_[0, np.c_[self.starts, self.starts + counts[self.videos]].ravel(), total]
+        wanted = np.repeat(np.arange(len(edges) - 1) % 2 == 1, np.diff(edges))
+        wanted[starts[track.blanks[:, 0]] + track.blanks[:, 1]] = False
+        self.rest, self.bitmap = np.flatnonzero(wanted[self.sketch.rows :]), np.packbits(wanted, bitorder="little")
+
+    def peaks(self, vector: np.ndarray, count: int, reads: int) -> list[Peak]:
+        matrix, sketched = self.sketch.matrix, self.sketch.rows
+        offered = np.sort(self.sketch.candidates(vector, reads, self.bitmap))
+        rows = np.r_[offered, sketched + self.rest]
+        scores = np.r_[dot(matrix[offered], vector), dot(matrix[sketched:], vector)[self.rest]]
+        best = np.argpartition(-scores, min(reads, len(scores) - 1))[:reads]
+        places = np.searchsorted(self.starts, rows[best], "right") - 1
+        videos, rows, scores = self.videos[places], rows[best] - self.starts[places], scores[best]
+        cells: dict[tuple[int, int], Peak] = {}
+        order = np.lexsort((rows, videos, -scores))
+        for video, row, score in zip(*(own[order].tolist() for own in (videos, rows, scores)), strict=True):
+            if len(cells) < count:
+                cells.setdefault((video, row // CELL), Peak(video, row, score))
+        return list(cells.values())
 
 
 class _Stack:

@@ -103,6 +103,15 @@ def test_whisper_supplies_missing_subtitles(tmp_path):
     assert "window" in library.search("open the window")[0].subtitles[0].text.lower()
 
 
+def test_a_film_whose_picture_cannot_be_decoded_is_searched_by_its_sound(data, tmp_path):
+    ffmpeg("-ss", 10, "-to", 24, "-i", data / "films/sintel_trailer.mp4", "-s", "64x36", film := tmp_path / "film.mkv")
+    film.write_bytes(film.read_bytes().replace(b"V_MPEG4/ISO/AVC", b"V_UNKNOWN/CODEC"))
+    library = small_library(tmp_path / ".index", "encoder.speech_model=openai/whisper-tiny")
+    (skipped,) = library.index(film)
+    hit = library.search("I am searching for someone")[0]
+    assert "only its sound" in skipped.reason and hit.matched == ["speech"] and "searching" in hit.subtitles[0].text
+
+
 def test_renamed_files_are_not_indexed_again_and_deleted_ones_drop_out(built, library, videos):
     (videos / "sub").mkdir()
     for file in videos.glob("cartoon-00.*"):

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from mamba_vmr.storage import arrow, views
 from mamba_vmr.storage.keys import FileHashes
+from mamba_vmr.storage.packed import packed
 from mamba_vmr.storage.tables import Table, schema_of
-from mamba_vmr.storage.vectors import Vectors
 from mamba_vmr.storage.workspace import Workspace, WorkspaceError
 from mamba_vmr.tasks.pipeline import graph
 
@@ -70,10 +70,20 @@ def test_the_noted_index_notices_a_file_that_was_cut_or_deleted(workspace):
 def test_the_mapped_copy_grows_and_mends_itself(workspace):
     table = Table(workspace, "t")
     table.commit([{"key": str(n), "vectors": np.full((n, 3), n)} for n in range(4)], SCHEMA)
-    assert Vectors(table, "vectors", "1")["1"].tolist() == [[1] * 3]
-    assert Vectors(table, "vectors", "032")["3"].tolist() == [[3] * 3] * 3
-    (workspace.cache / "vectors/t.vectors.f16").write_bytes(b"")
-    assert Vectors(table, "vectors", "2")["2"].tolist() == [[2] * 3] * 2
+
+    def read(keys):
+        column = packed(table, {"vectors": "f2"}, keys)["vectors"]
+        return [column[number].tolist() for number in range(len(keys))]
+
+    assert read("1") == [[[1] * 3]] and read(["0", "3", None, "1"]) == [[], [[3] * 3] * 3, [], [[1] * 3]]
+    (data,) = workspace.cache.glob("vectors/*/vectors.3")
+    for torn in (data, data.with_name("directory")):
+        torn.write_bytes(torn.read_bytes() + b"x")
+    assert read("23") == [[[2] * 3] * 2, [[3] * 3] * 3]
+    data.write_bytes(b"")
+    assert read("2") == [[[2] * 3] * 2]
+    with pytest.raises(KeyError):
+        read("9")
 
 
 def test_a_hash_follows_content_and_not_the_name(tmp_path):

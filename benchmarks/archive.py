@@ -1,0 +1,148 @@
+"""An archive's size: a warm query over many hours, and repeated commands over many files. The vectors are synthetic.
+
+`MAMBA_VMR_BENCHMARK_HOURS` and `MAMBA_VMR_BENCHMARK_FILES` set the sizes. An hour takes about 6 MB of disk.
+"""
+
+import json
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import psutil
+from mamba_vmr.model.retrieval.index import Track
+from mamba_vmr.search import Library
+from mamba_vmr.search.scanning import scan
+from mamba_vmr.search.snapshot import joined
+from mamba_vmr.search.tracks import ABSENT, Pictures
+from mamba_vmr.storage.catalog import Catalog, Record
+from mamba_vmr.storage.keys import digest
+from mamba_vmr.tasks.engine.encoders import picture_encoder
+from mamba_vmr.tasks.retrieval.keys import VideoKeys
+from mamba_vmr.tasks.video.embed_videos import VideoVectors
+
+from .measure import COMMAND, process, real_data, report, seconds
+
+HOURS = int(os.environ.get("MAMBA_VMR_BENCHMARK_HOURS", 10_000))
+FILES = int(os.environ.get("MAMBA_VMR_BENCHMARK_FILES", 100_000))
+LISTING = """
+import os, sys
+for folder, _, names in os.walk(sys.argv[1]):
+    for name in names:
+        os.stat(os.path.join(folder, name))
+"""
+
+
+class Footage:
+    """Makes up footage whose scenes, shots and frames differ as those of real footage do, in every direction."""
+
+    def __init__(self, work: Path) -> None:
+        library = Library(work / "workspace")
+        library.add(*(real_data() / name for name in ("films", "activitynet", "uncut")))
+        index, self.random = library._latest().index, np.random.default_rng(0)
+        pictures = [index[video].picture for video in range(len(index))]
+        levels: list[list[np.ndarray]] = [[], [], []]
+        for picture in pictures:
+            shots = np.split(picture.vectors.astype(np.float32), np.searchsorted(picture.edges_s, picture.cuts_s))
+            means = np.array([shot.mean(0) for shot in shots])
+            levels[0].append(means.mean(0)[None])
+            levels[1].append(means - means.mean(0))
+            levels[2] += [shot - shot.mean(0) for shot in shots]
+        scenes, shots, frames = map(np.concatenate, levels)
+        self.centre, self.per_second = scenes.mean(0), len(frames) / index.durations_s.sum()
+        self.per_shot, self.per_scene = round(len(frames) / len(shots)), round(len(shots) / len(scenes))
+        # Fifty videos span too few directions, which would flatter the index. So scenes take the shape of all frames.
+        every = np.concatenate([picture.vectors for picture in pictures]).astype(np.float32)
+        self._shapes = [_shape(every - every.mean(0), scenes - self.centre), _shape(shots, shots)]
+        self._frames = self._draw(_shape(frames, frames), 2**16)
+
+    def video(self, duration_s: float) -> VideoVectors:
+        count = max(1, round(duration_s * self.per_second))
+        shots = -(-count // self.per_shot)
+        scenes = np.repeat(self._draw(self._shapes[0], -(-shots // self.per_scene)), self.per_scene, 0)[:shots]
+        vectors = np.repeat(self.centre + scenes + self._draw(self._shapes[1], shots), self.per_shot, 0)[:count]
+        vectors += self._frames[self.random.integers(len(self._frames), size=count)]
+        vectors /= np.sqrt(np.einsum("nd,nd->n", vectors, vectors))[:, None]
+        starts_s = (np.arange(count) * duration_s / count).tolist()
+        return VideoVectors(vectors, count, 1.0, duration_s, starts_s, starts_s[self.per_shot :: self.per_shot])
+
+    def _draw(self, shape: np.ndarray, count: int) -> np.ndarray:
+        return self.random.standard_normal((count, len(shape)), np.float32) @ shape
+
+
+def _shape(directions: np.ndarray, size: np.ndarray) -> np.ndarray:
+    """Normal draws times this have the covariance of `directions`, at the spread of `size`."""
+    values, vectors = np.linalg.eigh(directions.T @ directions)
+    scale = values.clip(0) / values.sum() * (size**2).sum(1).mean()
+    return (vectors * np.sqrt(scale)).T.astype(np.float32)
+
+
+def stocked(folder: Path, footage: Footage, files: int, duration_s: float) -> Library:
+    """A remembered folder of empty files, each with stored rows as if it had been indexed."""
+    for number in range(files):
+        (inner := folder / "videos" / str(number // 200)).mkdir(parents=True, exist_ok=True)
+        (inner / f"{number}.mp4").touch()
+    library = Library(folder / "workspace")
+    library.remember(folder / "videos")
+    catalog, stage = Catalog(library.workspace), Pictures(library.settings, library.workspace)
+    entries = scan(catalog, library.roots, setup := library._tracks.setup)
+    keys = [digest(path.hex()) for path in entries]
+
+    def rows(some: list[str]) -> Iterator[dict]:
+        return ({"key": key, **footage.video(duration_s)._asdict()} for key in some)
+
+    for first in range(0, files, step := max(1, round(60_000 / duration_s))):
+        stage.table.commit(list(rows(keys[first : first + step])), stage.schema())
+    with catalog._change() as database:
+        records = (Record(key, "", joined(VideoKeys(key)), ABSENT, ABSENT, duration_s) for key in keys)
+        values = [(setup, path, *record) for path, record in zip(entries, records, strict=True)]
+        database.executemany("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", values)
+    return library
+
+
+def many_hours(folder: Path, footage: Footage) -> None:
+    library = stocked(folder, footage, HOURS, 3600)
+    lines = (Path(__file__).with_name("searches") / "searches.jsonl").read_text().splitlines()
+    queries = [json.loads(line)["query"] for line in lines[::12]]
+    started = time.perf_counter()
+    library.search(queries[0])
+    first = time.perf_counter() - started
+    quick = library._latest().index.picture
+    exact = Track(quick.flat, quick.places, quick.read, quick.blanks)
+    encoder = picture_encoder(library.settings, library.workspace)
+    probes = encoder.embed_texts(queries) - 0.6 * encoder.neutral
+    query = np.median([seconds(lambda own=own: library.search(own), 1) for own in queries])
+    memory = psutil.Process().memory_info()
+    first_pass = np.median([seconds(lambda own=own: quick.nearest(own, 10), 1) for own in probes])
+    one_pass = seconds(lambda: exact.nearest(probes[0], 10), 2)
+    kept = [len({*quick.nearest(own, 10)} & {*exact.nearest(own, 10)}) for own in probes[:: 1 + HOURS // 5000]]
+    figures = {"query": query, "first_pass": first_pass, "one_exact_pass": one_pass, "speed_up": one_pass / query}
+    sizes = {"vectors": int(quick.places[:, 1].sum()), "own_GB": (memory.rss - memory.shared) / 1e9}
+    report(f"a warm query over {HOURS} hours", **figures, **sizes, top_ten_kept=10 * np.mean(kept), preparing=first)
+
+
+def many_files(folder: Path, footage: Footage) -> None:
+    """The same commands over one file give their start-up."""
+    times = {}
+    for files in (1, FILES):
+        place = ["--workspace", stocked(folder / str(files), footage, files, 2).workspace.location]
+        commands = {
+            "listing": [sys.executable, "-c", LISTING, folder / str(files) / "videos"],
+            "status": [COMMAND, "status", *place],
+            "search": [COMMAND, "search", "a man opens a door", *place],
+        }
+        times[files] = {name: seconds(lambda line=line: process(*line)) for name, line in commands.items()}
+    more = {name: times[FILES][name] - times[1][name] for name in times[1]}
+    ratios = {f"{name}_over_listing": more[name] / more["listing"] for name in ("status", "search")}
+    report(f"seconds that {FILES} files add to a repeated command", **more, **ratios)
+
+
+def main(work: Path) -> None:
+    footage = Footage(work)
+    for measure, size in ((many_files, FILES), (many_hours, HOURS)):
+        if size:
+            with tempfile.TemporaryDirectory(dir=work) as folder:
+                measure(Path(folder), footage)
