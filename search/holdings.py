@@ -83,7 +83,8 @@ class Holdings:
                 if watch:
                     Watcher(self._tracks, lambda: self.roots, observer or Observer(), report).run(EVIDENCE)
                 Indexer(self._tracks, entries, observer or Observer(), report).run(EVIDENCE)
-            return self._publish(entries).skipped
+            self._load(snapshot := self._publish(entries))  # This spares the first search the packing of a large index.
+            return snapshot.skipped
 
     def remember(self, *paths: str | Path) -> None:
         """Make these part of what is searched when no path is given. Nothing is indexed yet."""

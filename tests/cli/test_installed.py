@@ -1,13 +1,17 @@
 """The package as users install it, away from the checkout."""
 
+import os
+import re
 import shutil
 import subprocess
 import sys
 import sysconfig
 from pathlib import Path
 
+import httpx
 import pytest
-from support.projects import command
+from support.footage import CLIP
+from support.projects import command, wait_for
 from support.servers import up
 
 ROOT = Path(__file__).parents[2]
@@ -18,7 +22,7 @@ def run(*line, **options):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_demo_and_up_work_beside_a_users_own_model_py(tmp_path, source):
+def test_the_commands_work_beside_a_users_own_model_py(tmp_path, source):
     clone, environment, home = tmp_path / "clone", tmp_path / "environment", tmp_path / "home"
     for name in run("git", "ls-files", "-co", "--exclude-standard", cwd=ROOT).splitlines():
         (clone / name).parent.mkdir(parents=True, exist_ok=True)
@@ -61,3 +65,20 @@ def test_demo_and_up_work_beside_a_users_own_model_py(tmp_path, source):
         parameters = ["-p", "config=mamba-vmr-demo/demo.toml", "-p", "workspace=mamba-vmr-demo/workspace"]
         line = ["-m", "prefect", "deployment", "run", "evaluate/tvr", "--watch", "--watch-interval", 1, *parameters]
         command(*line, cwd=home, program=environment / "bin/python", env=server)
+
+    def own(*arguments):
+        return command(*arguments, cwd=home, program=program).stdout
+
+    assert own("--version").startswith("mamba-vmr 0.") and "passed" in own("doctor")
+    place = ["--workspace", "mamba-vmr-demo/workspace", "--set", CLIP]
+    assert "1 video can be searched" in own("index", "mamba-vmr-demo/videos/cartoon-10.mp4", *place)
+    assert "cartoon-10.mp4" in own("search", "a rocket", *place)
+    line, token = [program, "serve", "--port", "0", "--no-browser", *place], {"MAMBA_VMR_TOKEN": "secret"}
+    with subprocess.Popen(line, cwd=home, env=os.environ | token, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            url = re.search(r"http://127\.0\.0\.1:\d+", server.stdout.readline())[0]
+            with httpx.Client(base_url=url, headers={"Authorization": "Bearer secret"}, timeout=120) as client:
+                assert client.get("/").is_success and client.get("/static/main.js").is_success
+                assert wait_for(lambda: client.get("/api/search?q=a rocket").json())[0]["video"].endswith("10.mp4")
+        finally:
+            server.terminate()
