@@ -12,13 +12,13 @@ import torch
 from .measure import real_data, report
 
 MODEL = "timm/ViT-B-16-SigLIP2"
-H264 = "-vf scale=1280:720,setsar=1 -c:v libx264 -preset fast"
+H264 = "-vf scale=1280:720,setsar=1 -c:v libx264 -preset veryfast"
 # Grain keeps the bit rate of upscaled footage near a camera's.
 HEVC = "-vf scale=3840:2160,setsar=1,noise=alls=6:allf=t -r 30 -c:v libx265 -preset ultrafast -b:v 25M -x265-params"
 INPUTS = {
-    "720p, edited": [("films/tears_of_steel.webm", f"-ss 8 -t 48 {H264}"), ("talks/w3c_keyboard.mp4", "-c copy")],
-    "720p, unedited": [(f"uncut/videos/{name}.mp4", H264) for name in ("001YG", "XJU8U")],
-    "4K HEVC, a key frame a second": [("uncut/videos/3MSZA.mp4", f"-t 8 {HEVC} keyint=30:log-level=error")],
+    "720p, edited": [("films/tears_of_steel.webm", f"-ss 24 -t 32 {H264}"), ("talks/w3c_keyboard.mp4", "-c copy")],
+    "720p, unedited": [(f"uncut/videos/{name}.mp4", H264) for name in ("001YG", "TJZ0P")],
+    "4K HEVC, a key frame each second": [("uncut/videos/3MSZA.mp4", f"-t 8 {HEVC} keyint=30:log-level=error")],
     "4K HEVC, one key frame": [("uncut/videos/3MSZA.mp4", f"-t 4 {HEVC} log-level=error")],
 }
 
