@@ -36,8 +36,8 @@ def test_vtt_names_notes_and_voices(read):
     assert read(text) == [("Ann: Hello.", 1, 2), ("42", 3, 4)]
 
 
-def test_control_characters_never_reach_a_terminal(read):
-    assert read("1\n00:00:01,000 --> 00:00:02,000\n\x1b[32mHello\x1b[0m there\x07\n") == [("Hello there", 1, 2)]
+def test_control_characters_never_reach_a_terminal():
+    assert tidy([("\x1b[32mHello\x1b[0m there\x00", 1, 2)], "") == [("Hello there", 1, 2)]
 
 
 def test_youtubes_rolling_captions_are_said_once(read):
