@@ -46,11 +46,11 @@ def search(
     is_filtered = video_filter(folder or (), after, before, exclude or ())
     if export and export.exists() and not export.is_dir():
         raise UserError(f"--export {export}: this is a file; give a folder")
+    library = open_library(workspace, set, checkpoint, language, transcribe)
     if timeline:
         from ..search.timeline import check_timeline
 
-        check_timeline(timeline)
-    library = open_library(workspace, set, checkpoint, language, transcribe)
+        check_timeline(timeline, library.workspace)
     with Terminal() as terminal:
         name_skipped(library.add(*paths or (), observer=terminal))
     _note_pending(library, evidence)

@@ -126,7 +126,7 @@ class Library(Holdings):
         from .timeline import write_timeline
 
         cuts = [self.cut(h.video_id, h.start_s, h.end_s, ", then ".join(e.text for e in h.events)) for h in hits]
-        write_timeline(cuts, Path(file).expanduser(), handles_s)
+        write_timeline(cuts, Path(file).expanduser(), self.workspace, handles_s)
 
     def cut(self, video_id: str, start_s: float, end_s: float, name: str = "") -> "Cut":
         """A stretch of a video for a timeline. The video may be offline."""

@@ -21,7 +21,7 @@ class Outputs:
             raise UserError(f"cannot write {path}, since {folder} is not a folder")
         if path.exists() and not (self._wrote(path) or (path.is_file() and not path.stat().st_size)):
             raise UserError(
-                f"{path} exists and is not {self.kind} as this workspace wrote it; choose another --out, or move it"
+                f"{path} exists and is not {self.kind} as this workspace wrote it; choose another name, or move it"
             )
 
     def write(self, path: Path, content: bytes) -> None:

@@ -1,23 +1,20 @@
 """Chooses a timeline's format by its file's name, and writes it."""
 
 import math
-import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from ...base import limits
 from ...base.errors import UserError
-from ...base.outputs import check_output
-from ...storage.files import write_atomically
+from ...storage.outputs import Outputs
+from ...storage.workspace import Workspace
 from . import fcpxml, lists, otio
 from .sequence import Cut, Edit, lay_out
 
 
 class Format(NamedTuple):
     write: Callable[[Edit], str]
-    mark: str
-    """What only a file of ours holds."""
     smpte: bool
     """Whether it states timecodes, which exist only at the standard rates."""
     fastest: bool = False
@@ -25,22 +22,22 @@ class Format(NamedTuple):
 
 
 FORMATS = {
-    "otio": Format(otio.otio, '"written_by": "Mamba-VMR"', smpte=False),
-    "fcpxml": Format(fcpxml.fcpxml, otio.XML_MARK, smpte=False),
-    "xml": Format(otio.premiere, otio.XML_MARK, smpte=True),
-    "edl": Format(lists.edl, lists.EDL_MARK, smpte=True, fastest=True),
-    "csv": Format(lists.table, lists.COLUMNS, smpte=True),
+    "otio": Format(otio.otio, smpte=False),
+    "fcpxml": Format(fcpxml.fcpxml, smpte=False),
+    "xml": Format(otio.premiere, smpte=True),
+    "edl": Format(lists.edl, smpte=True, fastest=True),
+    "csv": Format(lists.table, smpte=True),
 }
 
 
-def check_timeline(path: Path) -> None:
-    """It may replace only an earlier timeline of ours."""
-    check_output(path, "a timeline", b"(?s).*" + re.escape(_format(path).mark).encode())
+def check_timeline(path: Path, workspace: Workspace) -> None:
+    """Call it before any work."""
+    _format(path)
+    Outputs(workspace, "a timeline").check(path)
 
 
-def write_timeline(cuts: Sequence[Cut], path: Path, handles_s: float = 0.0) -> None:
-    check_timeline(path)
-    write_atomically(path, render_timeline(cuts, path, handles_s))
+def write_timeline(cuts: Sequence[Cut], path: Path, workspace: Workspace, handles_s: float = 0.0) -> None:
+    Outputs(workspace, "a timeline").write(path, render_timeline(cuts, path, handles_s))
 
 
 def render_timeline(cuts: Sequence[Cut], path: Path, handles_s: float = 0.0) -> bytes:

@@ -8,7 +8,6 @@ import io
 
 from .sequence import Edit, Event, as_text
 
-EDL_MARK = "* WRITTEN BY MAMBA-VMR"
 COLUMNS = "number,name,file,start_s,end_s,frame_rate,start_frame,end_frame,source_in,source_out,record_in,record_out"
 
 
@@ -22,7 +21,7 @@ def edl(edit: Edit) -> str:
         if master.base.rate != edit.base.rate:
             lines.append(f"M2   AX       {float(master.base.rate):05.1f}                {timecodes[0]}")
         lines += [f"* FROM CLIP NAME: {as_text(master.path.name)}", f"* FROM CLIP: {master.path.as_uri()}"]
-        lines += [f"* COMMENT: {event.name}"] * (event.name != master.path.name) + [EDL_MARK] * (number == 1)
+        lines += [f"* COMMENT: {event.name}"] * (event.name != master.path.name)
     return "\r\n".join([*lines, ""])
 
 

@@ -5,8 +5,6 @@ from xml.etree.ElementTree import Element, SubElement, fromstring, indent, tostr
 
 from .sequence import Edit, Event, Timebase, as_text
 
-XML_MARK = "<!-- Written by Mamba-VMR -->"
-
 
 def otio(edit: Edit) -> str:
     from opentimelineio import adapters
@@ -37,7 +35,7 @@ def premiere(edit: Edit) -> str:
 
 def document(root: Element) -> str:
     indent(root)
-    return f'<?xml version="1.0" encoding="UTF-8"?>\n{XML_MARK}\n<!DOCTYPE {root.tag}>\n{tostring(root, "unicode")}\n'
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n<!DOCTYPE {root.tag}>\n{tostring(root, "unicode")}\n'
 
 
 def _timeline(edit: Edit) -> Any:
@@ -60,7 +58,7 @@ def _timeline(edit: Edit) -> Any:
         sounds = [clip(event) if event.master.has_sound else silence(event) for event in edit.events]
         tracks.append(schema.Track("Sound", sounds, kind="Audio"))
     start = opentime.RationalTime(edit.first, float(edit.base.rate))
-    return schema.Timeline(edit.name, tracks, start, {"written_by": "Mamba-VMR"})
+    return schema.Timeline(edit.name, tracks, start)
 
 
 def _file(event: Event) -> dict[str, Any]:

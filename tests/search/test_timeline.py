@@ -10,9 +10,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from mamba_vmr.media.probe import describe
-from mamba_vmr.search import UserError
-from mamba_vmr.search.timeline import FORMATS, Cut, write_timeline
+from mamba_vmr.search import UserError, timeline
+from mamba_vmr.search.timeline import FORMATS, Cut
 from mamba_vmr.search.timeline.sequence import SMPTE_RATES, Timebase
+from mamba_vmr.storage.workspace import Workspace
 from support.videos import ffmpeg
 
 # The start timecode, its count of frames, and the timecodes of 2 s and of 61 s into the file.
@@ -21,6 +22,10 @@ MASTERS = {
     "25": ("01:00:00:00", 90000, "01:00:02:00", "01:01:01:00"),
     "30000/1001": ("01:00:00;00", 107892, "01:00:02;00", "01:01:01;00"),
 }
+
+
+def write_timeline(cuts, path, handles_s=0):
+    timeline.write_timeline(cuts, path, Workspace(path.parent / "workspace"), handles_s)
 
 
 def master(path, rate, *options, sound=True):
@@ -45,8 +50,8 @@ def read_back(path, rate):
             [otio.opentime.from_timecode(r[f"source_{e}"], float(rate)).value for e in ("in", "out")] for r in rows
         ]
         return [(Path(row["file"]), start, end - start) for row, (start, end) in zip(rows, spans, strict=True)]
-    timeline = otio.adapters.read_from_file(str(path), **{"rate": float(rate)} if path.suffix == ".edl" else {})
-    clips = list(timeline.video_tracks()[0].find_clips())
+    read = otio.adapters.read_from_file(str(path), **{"rate": float(rate)} if path.suffix == ".edl" else {})
+    clips = list(read.video_tracks()[0].find_clips())
     files = [Path(unquote(urlparse(clip.media_reference.target_url).path)) for clip in clips]
     if path.suffix == ".fcpxml":  # The adapter reads 23.976 frames a second as 23, so the frames come from the text.
         times = [(c.get("start"), c.get("duration")) for c in ElementTree.parse(path).iter("asset-clip")]
@@ -123,7 +128,7 @@ def test_a_timeline_replaces_only_an_earlier_one(masters, tmp_path, format):
     write_timeline([cut, cut], path)
     assert len(read_back(path, 25)) == 2
     path.write_text("an editor's work")
-    with pytest.raises(UserError, match="is not a timeline that Mamba-VMR wrote"):
+    with pytest.raises(UserError, match="is not a timeline as this workspace wrote it"):
         write_timeline([cut], path)
     assert path.read_text() == "an editor's work"
 
