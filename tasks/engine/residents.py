@@ -33,6 +33,11 @@ def resident(family: str, name: Hashable, load: Callable[[], T]) -> T:
         return _loaded[family, name]
 
 
+def server_family(settings: Settings) -> str:
+    """Only a server that we start takes the GPU."""
+    return LIGHT if settings.language.url else "language"
+
+
 def startup_seconds() -> float:
     """What this process has spent so far on loading models, starting servers and compiling."""
     dynamo = sys.modules.get("torch._dynamo.utils")

@@ -59,14 +59,14 @@ class Shard:
         rows = [row._replace(file=_rehashed(stage, row.file)) if row.file else row for row in rows]
         residents.release(keep=stage.family())
         finished: list[Timed] = []
-        started, at_risk_s, longest_s = time.perf_counter(), 0.0, 0.0
+        started, total_s, at_risk_s = time.perf_counter(), 0.0, 0.0
         stage.on_share = on_row
         try:
-            for row, result, seconds in _timed(stage, rows):
+            for count, (row, result, seconds) in enumerate(_timed(stage, rows), 1):
                 finished.append((row, _unless_changed(row, result), seconds))
-                at_risk_s, longest_s = at_risk_s + (seconds or 0), max(longest_s, seconds or 0)
-                # The next row may take as long as any, but the rest of a burst of rows is not worth a file each.
-                if at_risk_s + longest_s >= stage.commit_every_s and at_risk_s >= stage.commit_every_s / 20:
+                total_s, at_risk_s = total_s + (seconds or 0), at_risk_s + (seconds or 0)
+                # The rows of a batch arrive at once, so each also counts as the mean time, and so does the next.
+                if max(at_risk_s, (len(finished) + 1) * total_s / count) >= stage.commit_every_s:
                     batch, finished, at_risk_s = finished, [], 0.0
                     self._commit(batch, replacing, outcome)
                 if on_row:

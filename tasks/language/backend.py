@@ -9,7 +9,7 @@ import numpy as np
 from ...storage.workspace import Workspace
 from ..engine.dataset import Dataset
 from ..engine.demand import I, Row
-from ..engine.residents import LIGHT
+from ..engine.residents import LIGHT, server_family
 from ..engine.settings import Settings
 from ..engine.stage import O, Result, Stage
 from .builtin import Builtin
@@ -31,11 +31,6 @@ class Backend(Protocol):
     def reason(self, event: str, line: str) -> str: ...
 
     def narrate(self, query: str, events: Sequence[str], lines: Sequence[str]) -> str: ...
-
-
-def server_family(settings: Settings) -> str:
-    """Only a server that we start takes the GPU."""
-    return LIGHT if settings.language.url else "language"
 
 
 class LanguageStage(Stage[I, O]):

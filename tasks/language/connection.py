@@ -17,7 +17,6 @@ from ...storage.workspace import Workspace
 from ..engine import residents
 from ..engine.children import bypass_proxy
 from ..engine.settings import LanguageSettings, Settings
-from .backend import server_family
 from .vllm import check_vllm, start_vllm
 
 TOKEN_BYTES = re.compile(rb', ?"bytes": ?\[[\d, ]*\]')
@@ -83,7 +82,9 @@ def understood() -> Iterator[None]:
 def connect(settings: Settings, workspace: Workspace) -> Connection:
     language = settings.language
     name = (language.url, language.model, language.revision, language.timeout_s, language.retries)
-    held = functools.partial(residents.resident, server_family(settings), name, lambda: Connection(language, workspace))
+    held = functools.partial(
+        residents.resident, residents.server_family(settings), name, lambda: Connection(language, workspace)
+    )
     if not held().alive:
         residents.release()
     return held()

@@ -55,7 +55,9 @@ def spend(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("times", "every_s", "most_rows"), [([3] * 30, 20, 6), ([45, 0, 0] * 4, 20, 0), ([0] * 5, 0, 0)], ids=str
+    ("times", "every_s", "most_rows"),
+    [([3] * 30, 20, 6), ([45, 0, 0] * 4, 20, 0), ([0] * 5, 0, 0), ([25] + [0] * 63, 20, 27)],
+    ids=str,
 )
 def test_a_kill_would_lose_only_the_last_few_seconds(toy, spend, times, every_s, most_rows):
     at_risk, toy.commit_every_s, toy.typical = [], every_s, 10
