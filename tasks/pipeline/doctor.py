@@ -1,7 +1,6 @@
 """Tries each real part that a config needs, on a few rows, in a workspace that is thrown away."""
 
 import collections
-import functools
 import importlib
 import importlib.util
 import platform
@@ -15,6 +14,7 @@ from typing import Any
 
 from ...base.errors import UserError
 from ...base.imports import import_alone
+from ...model.encoders.hub import Model
 from ...storage import pins
 from ...storage.workspace import Workspace
 from ..datasets.load import load_dataset
@@ -86,6 +86,8 @@ class Doctor:
     def __init__(self, settings: Settings, workspace: Workspace, scratch: Workspace, observer: Observer) -> None:
         self.settings, self.workspace, self.scratch, self.observer = settings, workspace, scratch, observer
         self.has_videos = bool(settings.dataset.videos or settings.dataset.features)
+        self._settings = override(settings, HERE)
+        self._data: Dataset | None = None
         self._row_bytes: dict[tuple[str, type], float] = {}
         scratch.create()
         for pin in pins.every(workspace):
@@ -107,7 +109,13 @@ class Doctor:
         yield "disk", self.disk, "choose another place with --workspace"
 
     def data(self) -> str:
-        data = load_dataset(self.settings) if self.has_videos else self._annotations
+        """If it cannot be read, the demo's sample stands in for it, so that the other parts are still tried."""
+        try:
+            self._data = data = load_dataset(self._settings, self.has_videos)
+        except Exception:
+            sample = load_settings(write_sample(Path(self.scratch.location).with_name("stand-in"), videos=4))
+            self._settings, self.has_videos = self._settings.model_copy(update={"dataset": sample.dataset}), True
+            raise
         found = f"{len(data.items)} queries, {sum(bool(video.source) for video in data.videos)} videos"
         return "; ".join(
             [f"{found}, {sum(bool(video.subtitles) for video in data.videos)} with subtitles", *data.notes]
@@ -115,13 +123,22 @@ class Doctor:
 
     def weights(self) -> str:
         """A gated model refuses even its small files, so the large ones wait for their own check."""
-        settings, language = self.settings, self.settings.language
-        models = [encoder(settings, self.scratch).model for encoder in (picture_encoder, sentence_encoder)]
-        if language.backend == "server" and not language.url:
-            models.append(pinned(self.scratch, language.model, language.revision))
-            models[-1].folder("config.json")
-        if settings.prior.is_rendered:
-            models += Render(settings, self.scratch).check_models()
+        settings, language, models, problems = self.settings, self.settings.language, [], []
+
+        def served() -> list[Model]:
+            (model := pinned(self.scratch, language.model, language.revision)).folder("config.json")
+            return [model]
+
+        wanted = [lambda: [encoder(settings, self.scratch).model for encoder in (picture_encoder, sentence_encoder)]]
+        wanted += [served] * (language.backend == "server" and not language.url)
+        wanted += [Render(settings, self.scratch).check_models] * settings.prior.is_rendered
+        for get in wanted:
+            try:
+                models += get()
+            except UserError as error:
+                problems.append(str(error))
+        if problems:
+            raise UserError(". Also ".join(problems))
         return ", ".join(f"{model.name}@{model.commit[:7]}" if model.commit else model.name for model in models)
 
     def language(self) -> str:
@@ -158,7 +175,9 @@ class Doctor:
 
     def disk(self) -> str:
         """Each stage's rows are taken to be as large as those tried. Vectors are also cached, so tables count twice."""
-        data, workspace = self._annotations, self.workspace
+        data, workspace = self._data, self.workspace
+        if not data:
+            raise UserError("the build's size depends on the data; mend that first")
         counts = {Item: len(data.items), Scope: len(data.scopes), Video: len(data.videos)}
         whole = sum(size * counts.get(kind, 1) for (_, kind), size in self._row_bytes.items())
         if self.settings.prior.is_rendered and ("render", Scope) not in self._row_bytes:
@@ -172,14 +191,6 @@ class Doctor:
         if whole - held > (free := shutil.disk_usage(place).free):
             raise UserError(f"{needs}, and {place} has {_size(free)} free; make room, or give another --workspace")
         return f"{needs}, and {place} has {_size(free)} free"
-
-    @functools.cached_property
-    def _settings(self) -> Settings:
-        return override(self.settings, HERE)
-
-    @functools.cached_property
-    def _annotations(self) -> Dataset:
-        return load_dataset(self.settings, needs_videos=False)
 
     def _pilot(self, changes: dict[str, Any], stages: list[str], queries: int) -> Pipeline:
         pilot = Pipeline(override(self._settings, changes), self.scratch, graph.with_ancestors(stages), limit=queries)

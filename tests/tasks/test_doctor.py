@@ -39,6 +39,7 @@ def test_each_fault_gets_its_cause_and_cure_and_the_rest_is_still_tried(fresh, r
 def test_the_command_prints_a_line_for_each_check_and_fails_if_one_does(tmp_path):
     (tmp_path / "my.toml").write_text('[dataset]\nname = "my"\nval = "lost.jsonl"\n[model]\npreset = "zero-shot"')
     done = command("doctor", "my.toml", cwd=tmp_path, ok=False)
-    data, weights, *_ = done.stdout.splitlines()
+    data, weights, encoder, disk = done.stdout.splitlines()
     assert done.returncode == 1 and data.startswith("data      FAILED: dataset.val:") and "lost.jsonl" in data
+    assert encoder.startswith("encoder   passed in ") and "depends on the data" in disk
     assert weights.startswith("weights   passed in ") and [file.name for file in tmp_path.iterdir()] == ["my.toml"]
