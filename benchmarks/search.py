@@ -22,7 +22,7 @@ LOAD_MODELS = """
 from mamba_vmr.tasks.engine.models import pinned
 from mamba_vmr.model.encoders.picture import PictureEncoder
 from mamba_vmr.tasks.language.verbs import parse
-import sys, torch
+import sys
 PictureEncoder(pinned(None, sys.argv[1])).embed_texts(["a"])
 parse("he hands it over")
 """
@@ -45,7 +45,7 @@ def main(work: Path) -> None:
 
     command = seconds(lambda: process(COMMAND, "search", QUERY, *videos, "--workspace", work / "workspace"))
     loading = seconds(lambda: process(sys.executable, "-c", LOAD_MODELS, library.settings.encoder.model))
-    report("a repeated command, in seconds", command=command, torch_and_models=loading, beyond=command - loading)
+    report("a repeated command, in seconds", command=command, models=loading, beyond=command - loading)
 
     for hours in (100, 1000):
         warm_query(work, hours)

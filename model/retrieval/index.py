@@ -1,6 +1,7 @@
 """An Index is an immutable snapshot of videos, with a track for each kind of evidence. Videos are known by number."""
 
 import functools
+import sys
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -8,7 +9,6 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
-import torch
 
 from ...base.clock import Clock, clip_count
 from .arrays import NOTHING, VideoArrays
@@ -16,6 +16,7 @@ from .sketch import Sketch
 from .words import Words
 
 T = TypeVar("T")
+FEW_NUMBERS = 2**25
 CELL = 32
 """The first pass offers the best of every so many rows, so that one long moment does not fill its list."""
 FEWEST_READS = 4096
@@ -235,10 +236,11 @@ def pairs(rows: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def dot(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:
-    """In the matrix's own precision, which for half precision only PyTorch does quickly."""
-    return (tensor(matrix) @ torch.from_numpy(vector.astype(matrix.dtype))).float().numpy()
+    """In the matrix's own precision. In half precision PyTorch is ten times as fast, but takes a second to import."""
+    vector = vector.astype(matrix.dtype)
+    if matrix.size <= FEW_NUMBERS and "torch" not in sys.modules:
+        return (matrix.astype(np.float32) @ vector.astype(np.float32)).astype(matrix.dtype).astype(np.float32)
+    import torch
 
-
-def tensor(array: np.ndarray) -> torch.Tensor:
     with warnings.catch_warnings(action="ignore"):  # PyTorch warns of any read-only array.
-        return torch.from_numpy(array)
+        return (torch.from_numpy(matrix) @ torch.from_numpy(vector)).float().numpy()

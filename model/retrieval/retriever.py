@@ -3,12 +3,10 @@
 import dataclasses
 import itertools
 from collections.abc import Collection, Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 
-from ..network.moments import MomentModel
-from .arrays import locate, match, query_batch
 from .calibration import Calibration, log_chance
 from .evidence import LIKE_GAIN, NEUTRAL_SHARE, Evidence, Inquiry
 from .hits import EVIDENCE, Moment
@@ -17,6 +15,9 @@ from .question import Question
 from .readings import EVEN, Candidate, Reading
 from .stretches import Stretch, stretches
 
+if TYPE_CHECKING:
+    from ..network.moments import MomentModel
+
 MATCHED = 10
 """A trained matcher chooses each stretch from so many of the first pass."""
 
@@ -24,7 +25,7 @@ MATCHED = 10
 @dataclasses.dataclass(frozen=True)
 class Retriever:
     calibration: Calibration
-    model: MomentModel | None = None
+    model: "MomentModel | None" = None
     """A trained model, which then proposes and orders the moments."""
     shortlist: int = 10
     """The stretches that are looked into at a time."""
@@ -105,9 +106,11 @@ class Retriever:
             yield [each for reading in readings for each in reading.candidates(distinct)]
 
     def _trained(
-        self, model: MomentModel, inquiry: Inquiry, found: Iterator[Stretch], count: int
+        self, model: "MomentModel", inquiry: Inquiry, found: Iterator[Stretch], count: int
     ) -> Iterator[list[Candidate]]:
         """The model's first moment has the odds of its evidence, and the others lie below it by the model's margins."""
+        from .batches import locate, match
+
         arrays, shift = inquiry.question.arrays, None
         while offered := list(itertools.islice(found, MATCHED * self.shortlist)):
             grids = [stretch.footage.on_grid(model.inputs.clip_seconds) for stretch in offered]
@@ -132,16 +135,13 @@ class Retriever:
                     shift = first.log_score - np.log(-np.expm1(first.log_score)) - rank
                 yield passages + [dataclasses.replace(c, log_score=float(log_chance(r + shift))) for r, c in moments]
 
-    @torch.inference_mode()
     def _probe(self, question: Question) -> np.ndarray:
         """One vector that the frames which are sought resemble."""
         texts, prior = question.arrays.texts.astype(np.float32), question.arrays.prior
         if self.model:
-            probe = (
-                self.model.matcher.probe(query_batch([question.arrays]).to(self.model.clip_scale.device))[0]
-                .cpu()
-                .numpy()
-            )
+            from .batches import probe_of
+
+            probe = probe_of(self.model, question.arrays)
         else:
             probe = (texts[0] + texts[1:-1].mean(0)) / 2 - NEUTRAL_SHARE * texts[-1]
         if question.is_like and prior is not None:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ...model.network.batch import Queries, Videos
-from ...model.retrieval.arrays import by_length, query_batch, video_batch
+from ...model.retrieval.batches import by_length, query_batch, video_batch
 from ...storage.workspace import Workspace
 from ..engine.settings import Recipe
 from ..retrieval.stored import load_pairs

@@ -21,7 +21,7 @@ from torch.nn.parallel import DistributedDataParallel
 from ...base.errors import RowError
 from ...model.network.config import Inputs, NetworkConfig
 from ...model.network.moments import MomentModel
-from ...model.retrieval.arrays import by_length, locate
+from ...model.retrieval.batches import by_length, locate
 from ...model.retrieval.metrics import Ranking, moment_values
 from ...storage.workspace import Workspace
 from ..engine.settings import Recipe

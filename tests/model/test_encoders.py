@@ -1,7 +1,5 @@
 import json
 import shutil
-import subprocess
-import sys
 
 import av
 import numpy as np
@@ -18,11 +16,14 @@ from mamba_vmr.model.encoders.hub import Model
 from mamba_vmr.model.encoders.picture import PictureEncoder
 from mamba_vmr.model.encoders.sentences import SentenceEncoder
 from mamba_vmr.model.encoders.tokens import SavedTokenizer, cleaned
+from mamba_vmr.search import Library
 from mamba_vmr.tasks.engine.models import pinned
 from mamba_vmr.tasks.engine.settings import Settings
 from mamba_vmr.tasks.video.embed import embed_video
 from PIL import Image
 from support.encoders import save_encoder
+from support.footage import ball
+from support.projects import command
 from tokenizers import Tokenizer
 
 SETTINGS = Settings(dataset={"name": "test"}, run={"device": "cpu"})
@@ -179,17 +180,13 @@ def test_a_damaged_export_is_deleted(tmp_path):
     assert exported.Exported.find(folder) is None and not folder.exists()
 
 
-def test_a_second_start_needs_no_network_and_none_of_the_slow_libraries(monkeypatch):
+def test_a_repeated_search_needs_no_network_and_none_of_the_slow_libraries(tmp_path):
     ready(PictureEncoder, SIGLIP), ready(SentenceEncoder, MINILM)
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    script = f"""
-import sys
-from mamba_vmr.tasks.engine.encoders import PictureEncoder, SentenceEncoder, pinned
-from mamba_vmr.tasks.language.verbs import parse
-parse("he hands it over")
-encoder = PictureEncoder(pinned(None, "{SIGLIP}"))
-encoder.embed_texts(["a dog"]), encoder.neutral, encoder.are_cut(["a dog"])
-SentenceEncoder(pinned(None, "{MINILM}")).embed(["a dog"])
-print(sorted({{"torch", "open_clip", "transformers", "sklearn"}} & set(sys.modules)))
-"""
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
+    (video := tmp_path / "ball.mp4").write_bytes(ball("red"))
+    video.with_suffix(".srt").write_text("1\n00:00:00,200 --> 00:00:01,500\nWho has the ball?\n")
+    search = ["search", "a red ball rolls, then it stops", video, "--workspace", tmp_path / "workspace"]
+    Library(search[-1]).add(video)
+    done = command(*search, env={"HF_HUB_OFFLINE": "1", "PYTHONPROFILEIMPORTTIME": "1"})
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "ball.mp4" in done.stdout and "onnxruntime" in imported
+    assert not imported & {"torch", "open_clip", "transformers", "sklearn"}

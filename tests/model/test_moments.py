@@ -6,8 +6,9 @@ from mamba_vmr.model.network import losses
 from mamba_vmr.model.network.backbones import sliding_attention
 from mamba_vmr.model.network.config import Inputs
 from mamba_vmr.model.network.moments import MomentModel
-from mamba_vmr.model.retrieval import arrays
-from mamba_vmr.model.retrieval.arrays import QueryArrays, VideoArrays, query_batch, video_batch
+from mamba_vmr.model.retrieval import batches
+from mamba_vmr.model.retrieval.arrays import QueryArrays, VideoArrays
+from mamba_vmr.model.retrieval.batches import query_batch, video_batch
 from mamba_vmr.tasks.engine.settings import ModelSettings
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -43,7 +44,7 @@ def query(*things):
 
 
 def locate(*arguments):
-    return [found.moments for found in arrays.locate(*arguments)]
+    return [found.moments for found in batches.locate(*arguments)]
 
 
 def batch(pairs):
@@ -63,8 +64,8 @@ def test_padding_changes_no_output(design):
     curves = model.locate(*batch(pairs), 3)[1]
     for index, (pair, together) in enumerate(zip(pairs, locate(model, pairs, 1), strict=True)):
         np.testing.assert_allclose(together, locate(model, [pair], 1)[0], atol=5e-3)
-        logits = arrays.match(model, [video for video, _ in pairs], pair[1])
-        assert logits[index] == pytest.approx(arrays.match(model, [pair[0]], pair[1])[0], abs=5e-3)
+        logits = batches.match(model, [video for video, _ in pairs], pair[1])
+        assert logits[index] == pytest.approx(batches.match(model, [pair[0]], pair[1])[0], abs=5e-3)
         alone = model.locate(*batch([pair]), 3)[1][0]
         torch.testing.assert_close(curves[index, : len(alone)], alone, atol=1e-4, rtol=0)
 
