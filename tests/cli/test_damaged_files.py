@@ -69,5 +69,5 @@ def test_the_report_passes_over_other_damage_and_works_again_after_a_run(built):
     built.run()
     assert report(built) == expected
     shutil.rmtree(built.location / "tables/evaluate")
-    with pytest.raises(UserError, match="tables/evaluate has lost 7 rows"):
+    with pytest.raises(UserError, match="tables/evaluate has lost 14 rows"):
         report(built)
