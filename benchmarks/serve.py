@@ -202,8 +202,9 @@ def soak(api: httpx.Client, server: psutil.Process, minutes: float, pause_s: flo
 def main(work: Path, soak_minutes: float | None = None, pause_s: float = 5) -> None:
     folder = films(work)
     with serving(folder, work / "serve/workspace") as (api, server):
-        until(lambda: is_idle(api))
+        until(lambda: api.get("status").json()["videos"] == 2 and search(api, QUERIES[0]))
         if soak_minutes is None:
+            until(lambda: is_idle(api))
             new_file(api, folder)
             playback(api)
             searches_under_load(api, work)

@@ -57,7 +57,8 @@ class Stream:
         """From `start_s`, or the key frame before it. Nothing is done until the next chunk is asked for."""
         with open_video(self.path) as container, av.open(sink := _Sink(), "w", "mp4", MUXER) as out:
             decoder = Decoder(container, self.duration_s, rough=True)
-            pictures = _in_order((_converted if self.converts else _copied)(decoder, out, start_s))
+            packets = (_converted if self.converts else _copied)(decoder, out, start_s)
+            pictures = _in_order(packets, 1 if self.converts else REORDER)
             first = list(itertools.islice(pictures, 1))  # It adds the stream, which must come before the sound's.
             sounds = self._sounds(out, _seconds(first[0])) if first and self.sound.tracks else ()
             for packet in heapq.merge(first, pictures, sounds, key=_seconds):
@@ -120,7 +121,7 @@ def _converted(decoder: Decoder, out: OutputContainer, start_s: float) -> Iterat
     yield from video.encode(None)
 
 
-def _in_order(packets: Iterable[av.Packet]) -> Iterator[av.Packet]:
+def _in_order(packets: Iterable[av.Packet], reorder: int) -> Iterator[av.Packet]:
     """Gives the packets decoding times and durations that leave no gap, where a browser would wait for ever."""
     waiting: collections.deque[av.Packet] = collections.deque()
     times: list[int] = []
@@ -129,7 +130,7 @@ def _in_order(packets: Iterable[av.Packet]) -> Iterator[av.Packet]:
         if packet is not None:
             waiting.append(packet)
             heapq.heappush(times, packet.pts or 0)
-        while len(waiting) > (0 if packet is None else REORDER):
+        while len(waiting) > (0 if packet is None else reorder):
             oldest, last = waiting.popleft(), max(last + 1, heapq.heappop(times))
             oldest.duration = max(1, times[0] - last if times else oldest.duration or 0)
             oldest.dts = last - _lead(oldest)

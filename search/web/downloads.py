@@ -32,12 +32,13 @@ def routes(library: Library, lanes: Lanes) -> APIRouter:
         """With a message that says which of them cannot be had."""
         cuts = []
         for number, select in enumerate(selects.cuts, 1):
+            which = f"select {number}: " * (len(selects.cuts) > 1)
             try:
                 cuts.append(cut := library.cut(select.video_id, select.start_s, select.end_s, select.name))
             except UserError as error:
-                raise HTTPException(404, f"select {number}: {error}") from error
+                raise HTTPException(404, f"{which}{error}") from error
             if select.start_s >= length_of(cut, select.video_id):
-                raise UserError(f"select {number}: `start_s` is past the end of {cut.video.name}")
+                raise UserError(f"{which}`start_s` is past the end of {cut.video.name}")
         return cuts
 
     def length_of(cut: Cut, video_id: str) -> float:

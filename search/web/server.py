@@ -1,6 +1,7 @@
 """The server of the search page and the API. It listens on loopback."""
 
 import importlib.metadata
+import logging
 import os
 import socket
 from pathlib import Path
@@ -56,10 +57,11 @@ def listen(port: int) -> socket.socket:
 
 
 def server_of(library: Library, token: str) -> uvicorn.Server:
-    app = create_app(library, token)
-    return uvicorn.Server(
-        uvicorn.Config(app, log_level="warning", lifespan="off", ws="none", timeout_graceful_shutdown=1)
-    )
+    options = {"log_level": "warning", "lifespan": "off", "ws": "none", "timeout_graceful_shutdown": 1}
+    server = uvicorn.Server(uvicorn.Config(create_app(library, token), **options))
+    # A paused player always has a request open, and cutting it off at the end is no error.
+    logging.getLogger("uvicorn.error").addFilter(lambda _: not server.should_exit)
+    return server
 
 
 async def _refuse(_: Request, error: Exception) -> Response:

@@ -7,14 +7,14 @@ const TRACKS = { picture: "Picture", speech: "Speech", text: "On-screen text" };
 const SKIPPED_SHOWN = 200;
 let timer, browsing, drawn;
 
-/** It sends `change` when there is more or less to search, or the server is back. */
+/** It sends `change` when there is more or less to search, or the server is back. `detail` marks the first news. */
 export const changes = new EventTarget();
 export let status = null;
 export const isIndexing = () => Boolean(status?.working) || Object.values(status?.pending ?? {}).some(Boolean);
 
 export async function poll() {
   const contents = () => JSON.stringify([status?.videos, status?.hours, status?.pending, status?.folders.length, $("trouble").hidden]);
-  const before = contents();
+  const [before, isFirst] = [contents(), !status && $("trouble").hidden];
   let trouble;
   try {
     status = await get("/api/status");
@@ -24,7 +24,7 @@ export async function poll() {
     trouble = !$("sign-in").open && error.message;
   }
   Object.assign($("trouble"), { textContent: trouble || "", hidden: !trouble });
-  if (contents() !== before) changes.dispatchEvent(new Event("change"));
+  if (contents() !== before) changes.dispatchEvent(new CustomEvent("change", { detail: isFirst }));
   clearTimeout(timer);
   if (!document.hidden) timer = setTimeout(poll, isIndexing() || trouble || $("library").open ? 1000 : 3000);
 }

@@ -42,6 +42,8 @@ async function search({ keepsPlace = false } = {}) {
     if (!parameters.has("top") && !parameters.has("all")) parameters.set("top", PAGE);
     try {
       hits = await get(`/api/search?${parameters}`, { signal, ...(picture && { method: "POST", body: picture }) });
+      if (!hits.length) await library.poll();
+      signal.throwIfAborted();
       tell(summary(hits));
     } catch (error) {
       if (signal.aborted) return;
@@ -61,7 +63,8 @@ async function search({ keepsPlace = false } = {}) {
 
 /** More may have been indexed since the address was made, which can move a moment's start. */
 function holds(hit, key) {
-  const [videoId, seconds] = key.split(/[@-]/);
+  const [videoId, times] = key.split("@");
+  const seconds = parseFloat(times);
   return hit.video_id === videoId && hit.start_s - 2 <= seconds && seconds < hit.end_s;
 }
 
@@ -154,11 +157,10 @@ for (const name of ["dragover", "drop"]) {
 }
 
 // The grid never changes under someone who is reading it.
-let isFirst = true;
-library.changes.addEventListener("change", () => {
+library.changes.addEventListener("change", ({ detail: isFirst }) => {
   showWelcome();
-  if (isFirst || !isAsked() || $("results").ariaBusy === "true" || !$("trouble").hidden) isFirst = false;
-  else if (results.hits().length) $("refresh").hidden = false;
+  if (isFirst || !isAsked() || $("results").ariaBusy === "true" || !$("trouble").hidden) return;
+  if (results.hits().length) $("refresh").hidden = false;
   else search({ keepsPlace: true });
 });
 addEventListener("popstate", () => search());

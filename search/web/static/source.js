@@ -46,7 +46,7 @@ async function stream(element, video, accepted, signal) {
     const reader = response.body.getReader();
     for (let chunk; !(chunk = await reader.read()).done; ) {
       while (!appended(buffer, chunk.value)) await nextEvent(element, "timeupdate", own);
-      await nextEvent(buffer, "updateend", own);
+      while (buffer.updating) await nextEvent(buffer, "updateend", own);
       reached = bufferedUntil(buffer.buffered, Math.max(reached, element.currentTime)) ?? reached;
       skipGap();
       // While nothing is read, the server does no work.
