@@ -5,6 +5,7 @@
 
 import json
 import os
+import subprocess
 import sys
 import tempfile
 import time
@@ -140,7 +141,22 @@ def many_files(folder: Path, footage: Footage) -> None:
     report(f"seconds that {FILES} files add to a repeated command", **more, **ratios)
 
 
+def large_file(work: Path) -> None:
+    """By the bytes that the process reads, whether from the disk or from the system's cache."""
+    source = ["-stream_loop", "-1", "-i", str(real_data() / "films/tears_of_steel.webm"), "-t", "20", "-an"]
+    options = ["-vf", "scale=1280:720,noise=alls=30:allf=t", "-preset", "ultrafast", "-crf", "14"]
+    with tempfile.TemporaryDirectory(dir=work) as folder:
+        subprocess.run(["ffmpeg", "-v", "error", *source, *options, file := Path(folder, "large.mp4")], check=True)
+        library = Library(Path(folder, ".workspace"))
+        library.add(real_data() / "talks/w3c_keyboard.mp4")  # This loads the models.
+        before = psutil.Process().io_counters().read_chars
+        library.add(file)
+        read, size = psutil.Process().io_counters().read_chars - before, file.stat().st_size
+    report("a first index of a large file", MB=size / 1e6, times_read=read / size)
+
+
 def main(work: Path) -> None:
+    large_file(work)
     footage = Footage(work)
     for measure, size in ((many_files, FILES), (many_hours, HOURS)):
         if size:

@@ -67,7 +67,7 @@ def list_videos(roots: Iterable[Path]) -> dict[bytes, File]:
             stat = os.stat(name := os.fsencode(path))
         except OSError:
             continue
-        stamp = stamps.get(path.rpartition("/")[0], "")
+        stamp = stamps.get(path.rpartition("/")[0], "") if stamps else ""
         found[name] = File(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, str(stat.st_dev), stamp)
     return found
 

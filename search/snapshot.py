@@ -39,7 +39,8 @@ class Snapshot:
         """Raises `KeyError` if a row is lost."""
         from ..tasks.retrieval.stored import load_index
 
-        return load_index(self.workspace, [keys_of(max(copies, key=_tracks)[1]) for copies in self.videos])
+        fullest = (copies[0] if len(copies) == 1 else max(copies, key=_tracks) for copies in self.videos)
+        return load_index(self.workspace, [keys_of(record) for _, record in fullest])
 
     def lost(self) -> list[bytes]:
         """The files of which a row has been deleted or damaged."""
@@ -95,13 +96,14 @@ class Snapshot:
 
     def folder(self, root: Path) -> Folder:
         inside = os.fsencode(root).rstrip(b"/") + b"/"
-        own = [copy for copies in self.videos for copy in copies if (copy[0].path + b"/").startswith(inside)]
+        own = [r for copies in self.videos for f, r in copies if f.path.startswith(inside) or f.path == inside[:-1]]
         offline = not root.exists() or (bool(own) and not is_visible(root))
-        return Folder(root, len(own), round(sum(record.duration_s for _, record in own) / 3600, 4), offline)
+        return Folder(root, len(own), round(sum(record.duration_s for record in own) / 3600, 4), offline)
 
 
 def keys_of(record: Record) -> VideoKeys:
-    return VideoKeys(*[key or None for key in record.keys.split(" ")])  # pyright: ignore[reportArgumentType]
+    """A track that it lacks has an empty key."""
+    return VideoKeys._make(record.keys.split(" "))
 
 
 def problems_of(record: Record | None) -> set[Skipped]:

@@ -46,14 +46,14 @@ def packed(table: Table, columns: Mapping[str, DTypeLike], keys: Sequence[str | 
     """
     folder = table.workspace.cache / "vectors" / f"{table.name}-{digest(list(columns))[:8]}"
     entry = np.dtype([("key", "S32"), ("places", np.int64, (len(columns), 3))])
-    wanted = np.array([key or "" for key in keys], "S32")
-    places = np.tile([0, NULL, 0], (len(keys), len(columns), 1))
+    places = np.zeros((len(keys), len(columns), 3), np.int64)
+    places[..., 1] = NULL
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / "lock"):
-        if (given := np.flatnonzero(wanted != b"")).size:
+        if given := [number for number, key in enumerate(keys) if key]:
             directory = _directory(folder, entry, columns)
             numbers = dict(zip(directory["key"].tolist(), range(len(directory)), strict=True))
-            if missing := set(names := wanted[given].tolist()) - numbers.keys():
+            if missing := set(names := [key.encode() for key in keys if key]) - numbers.keys():
                 added = _append(folder, entry, table, columns, [key.decode() for key in missing])
                 numbers |= zip(added["key"].tolist(), range(len(directory), len(directory) + len(added)), strict=True)
                 directory = np.concatenate([directory, added])
