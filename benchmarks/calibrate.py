@@ -5,14 +5,16 @@ It starts from the present weights. For a further encoder, add it to `ENCODERS`.
 
 import dataclasses
 import functools
+import json
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 from mamba_vmr.model.retrieval.calibration import STAND_IN, Calibration
-from mamba_vmr.model.retrieval.index import Footage, Index, Samples
+from mamba_vmr.model.retrieval.index import Footage, Index, Lines, Samples
 from mamba_vmr.search import Library
 from mamba_vmr.search.settings import ENCODER
-from mamba_vmr.tasks.engine.encoders import picture_encoder
+from mamba_vmr.tasks.engine.encoders import picture_encoder, sentence_encoder
 from mamba_vmr.tasks.retrieval.asking import ask
 
 from .fitting import Example, fit_scores, fit_spans, judged_hits
@@ -24,7 +26,8 @@ ENCODERS = {
     STAND_IN: (0.3, {"searches": 1.5, "uncut": 1, "activitynet": 2, "reels": 4, "charades": 6}),
 }
 """The IoU under which a span is a miss, and each set's weight in the fit of spans. CLIP serves the pipeline's recalls."""
-REELS = 20
+REELS, TUTORIALS = 20, 20
+LYRICS = ["Oh, you are my {}, all night long", "I left my {} behind when you said goodbye", "Like a {} in the rain"]
 LECTURE = "talks/graph_lecture.mp4"
 LATE = ("G2AMK", "LEG82")
 """These have edit lists, which their published times ignore."""
@@ -52,6 +55,8 @@ def calibrated(work: Path, encoder: str) -> Calibration:
     (other := Library(work / "workspace", overrides={"encoder.model": encoder})).index(heard)
     footage |= _footage(other)
 
+    chatter = _chatter(library, [search.query for search in searches("fit") if search.kind in ("object", "action")])
+    footage |= chatter
     seen = [s for s in searches("fit") if s.truth and s.kind != "speech"]
     sets = {"searches": seen, "reels": published("reels/train"), "activitynet": published("activitynet/all")}
     sets["uncut"] = [search for search in published("uncut/queries") if search.truth[0].video.stem not in LATE]
@@ -71,14 +76,16 @@ def calibrated(work: Path, encoder: str) -> Calibration:
     spans = [Example(asked(s.query), s.truth, [], shares[n] / len(own)) for n, own in sets.items() for s in own]
     calibration = fit_spans(calibration, index, videos, spans)
 
+    fit, reels = fit + list(chatter), reels + list(chatter)
     random, unsubtitled = np.random.default_rng(0), [heard if v == real_data() / LECTURE else v for v in fit]
-    examples = [Example(asked(s.query), s.truth, reels, 0.3) for s in sets["reels"][::3]]
+    examples = [Example(asked(s.query), s.truth, reels, 0.4) for s in sets["reels"]]
     for search in searches("fit"):  # In all 25 minutes, and in a few.
         few = [video for video in fit if random.random() < 0.15 or video in [span.video for span in search.truth[:1]]]
         examples += [Example(asked(search.query), search.truth, *own) for own in [(fit, 1), (few or fit, 0.5)]]
     for search in known(searches("fit", "spoken") + searches("fit", "on_screen")):
         truth = [span._replace(video=heard) if span.video not in unsubtitled else span for span in search.truth]
         examples += [Example(asked(search.query), *own, 0.7) for own in [(search.truth, fit), (truth, unsubtitled)]]
+        examples.append(Example(asked(search.query), [], list(chatter), 0.5))
     for search in (search for search in seen if len(search.truth) > 1):  # A frame of one occurrence seeks the others.
         video, start_s, end_s = search.truth[0]
         picture, empty = footage[video].picture, asked("")
@@ -90,6 +97,21 @@ def calibrated(work: Path, encoder: str) -> Calibration:
 def _footage(library: Library) -> dict[Path, Footage]:
     snapshot = library._latest()
     return {copies[0][0].place: snapshot.index[number] for number, copies in enumerate(snapshot.videos)}
+
+
+def _chatter(library: Library, queries: list[str]) -> dict[Path, Footage]:
+    """Speech that answers nothing, over blank pictures: tutorials, and songs that borrow a word from each query."""
+    tutorials = json.loads((real_data() / "tutorialvqa/videos.json").read_text())[:TUTORIALS]
+    song = [LYRICS[n % len(LYRICS)].format(max(query.split(), key=len)) for n, query in enumerate(queries)]
+    width, found = picture_encoder(library.settings, library.workspace).width, {}
+    for number, texts in enumerate([song, *(tutorial["transcript"] for tutorial in tutorials)]):
+        edges_s = np.cumsum([0, *(1 + len(text) / 17 for text in texts)])
+        sentences = sentence_encoder(library.settings, library.workspace).embed(texts)
+        picture = Samples(np.zeros((1, width)), edges_s[[0, -1]], np.ones(1, bool))
+        found[Path(f"chatter {number}")] = Footage(
+            picture, Lines(pa.array(texts), np.c_[edges_s[:-1], edges_s[1:]], sentences)
+        )
+    return found
 
 
 def _charades() -> tuple[list[Search], dict[Path, Footage]]:

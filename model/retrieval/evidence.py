@@ -85,7 +85,6 @@ class Passages:
             "meaning": cosines / np.linalg.norm(meanings, axis=1).clip(1e-6),
             "words": (worded[:, last + 1] - worded[:, first]) / (last + 1 - first),
             "brevity": np.log(np.diff(self.times_s)[:, 0].clip(0.5, 6) / 6),
-            "lines": np.log(last + 1 - first),
             "reported": inquiry.reports_speech[:, None],
         }
         self.odds = inquiry.odds(kind, self.features, np.arange(len(exact))[:, None])
@@ -138,7 +137,6 @@ class Evidence:
                 "best frame": self.cosines[texts, best],
                 "rivals": self._rivals(best),
                 "all frames": (share * self.seen[texts]).sum(-1),
-                "around": (self.seen @ np.diff(edges_s) / (edges_s[-1] - edges_s[0]))[texts],
                 "reported": inquiry.reports_speech[texts],
             }
         }
@@ -148,11 +146,6 @@ class Evidence:
             odds = odds + inquiry.prior_share * (inquiry.calibration.weigh("like", features["like"]) - odds)
         middles_s = ((edges_s[best] + edges_s[best + 1]) / 2).clip(parts_s[..., 0], parts_s[..., 1])
         return features, np.where(self.picture.blank[best] | (not inquiry.sees), ABSENT, odds), middles_s
-
-    def likeness(self, texts: np.ndarray, parts_s: np.ndarray, others_s: np.ndarray) -> np.ndarray:
-        """The cosine between the best frames of two parts."""
-        ours, theirs = (self.clips[self._samples(texts, each)[1]] for each in (parts_s, others_s))
-        return (ours * theirs).sum(-1)
 
     def _samples(self, texts: np.ndarray, parts_s: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each sample's share of each part, and each part's best sample."""

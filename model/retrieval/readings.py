@@ -16,7 +16,8 @@ from .spans import Chain, Lattice
 BEST_PASSAGES = 4
 FEW = 4
 """So many spans of a stretch are judged at a time, until some are weak."""
-EVEN = float(np.log(0.5))
+GOOD = float(np.log(0.35))
+"""Under this chance a hit is weak, and an event is not found. To miss a right hit is worse than to see a wrong one."""
 
 Source = Literal["picture", "passage", "network"]
 """What proposed a span."""
@@ -64,7 +65,7 @@ class Reading:
             found = self.judged(np.array(some), first)
             first = first or found[0]
             yield from found
-            if not distinct or max(each.log_score for each in found[-2:]) < EVEN:
+            if not distinct or max(each.log_score for each in found[-2:]) < GOOD:
                 return
 
     def passages(self) -> list["Candidate"]:
@@ -72,7 +73,7 @@ class Reading:
         found = []
         for own in self.evidence.passages.values():
             best = own.best(self.texts[0], BEST_PASSAGES + int((own.odds[self.texts[0]] > 0).sum()))
-            found += self.judged(np.c_[own.times_s[best], np.full((len(best), 2), EVEN)], source="passage")
+            found += self.judged(np.c_[own.times_s[best], np.zeros(len(best))], source="passage")
         return found
 
     def judged(
@@ -82,20 +83,14 @@ class Reading:
         inquiry, events = self.evidence.inquiry, len(self.texts)
         parts_s = self.chain.divide(spans[:, :2]) if events > 1 else spans[:, None, :2]
         odds = self._odds(self.texts, parts_s, source)
-        best, first_s = (first.log_overlap, first.parts_s) if first else (spans[0, 2], parts_s[0])
-        is_later = (spans[:, 2:3] < best) & (source == "picture")
+        best = first.log_overlap if first else spans[0, 2]
         hit = {
             "library": np.log(np.clip(inquiry.searched_s, 300, 7200) / 1800),
             "in a chain": np.log(events),
             "unsplit": float(self.is_unsplit),
-            "span": np.logaddexp(best, -5),
-            "edges": np.logaddexp(spans[:, -1:], -5),
-            "behind": np.logaddexp(spans[:, 2:3] - best, -5).clip(max=0),
-            "later": is_later,
-            "like the first": is_later * (self.evidence.likeness(self.texts, parts_s, first_s) - 0.8),
+            "behind": np.logaddexp(spans[:, 2:] - best, -5).clip(max=0),
         }
-        context = self.calibration.weigh("hit", hit)
-        chances = log_chance(odds + context)
+        chances = log_chance(odds + self.calibration.weigh("hit", hit))
         if self.is_unsplit:  # It counts only where it describes the part better than any of its events does.
             own = np.arange(1, len(inquiry.texts))
             beaten = self._odds(own, parts_s.repeat(len(own), 1), source).max(1, keepdims=True) > odds
@@ -104,7 +99,7 @@ class Reading:
         if source == "picture":
             scores = np.minimum(scores, (first.log_score if first else scores[0]) - 1e-6 * np.arange(len(spans)))
         return [
-            Candidate(self, *spans[n, :3].tolist(), parts_s[n], chances[n], float(scores[n]), source, hit, n)
+            Candidate(self, *spans[n].tolist(), parts_s[n], chances[n], float(scores[n]), source, hit, n)
             for n in range(len(spans))
         ]
 
@@ -159,10 +154,10 @@ class Candidate:
         start_s, end_s = (min(round(time_s, 3), duration_s) for time_s in (self.start_s, self.end_s))
         times = np.c_[self.parts_s, at_s].round(3).clip(start_s, end_s).tolist()
         events = [
-            TimedEvent(evidence.inquiry.texts[text], first_s, last_s, bool(chance >= EVEN), best_s)
+            TimedEvent(evidence.inquiry.texts[text], first_s, last_s, bool(chance >= GOOD), best_s)
             for text, (first_s, last_s, best_s), chance in zip(reading.texts, times, self.log_chances, strict=True)
             if evidence.inquiry.texts[text]
         ]
         matched = [kind for kind, own in odds.items() if (own >= enough).any()]
-        score, weak = float(np.exp(self.log_score)), self.log_score < EVEN
+        score, weak = float(np.exp(self.log_score)), self.log_score < GOOD
         return Moment(reading.video, start_s, end_s, score, weak, events, *lines.values(), matched, reading.relevance)

@@ -12,7 +12,7 @@ from .evidence import LIKE_GAIN, NEUTRAL_SHARE, Evidence, Inquiry
 from .hits import EVIDENCE, Moment
 from .index import Index
 from .question import Question
-from .readings import EVEN, Candidate, Reading
+from .readings import GOOD, Candidate, Reading
 from .stretches import Stretch, stretches
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ class Retriever:
         as the metrics of single videos expect.
         """
         ranked = self.candidates(index, question, within, evidence, distinct)
-        chosen = itertools.takewhile(lambda each: each.log_score >= EVEN, ranked) if every else itertools.islice(ranked, top)  # fmt: skip
+        chosen = itertools.takewhile(lambda each: each.log_score >= GOOD, ranked) if every else itertools.islice(ranked, top)  # fmt: skip
         return [each.moment() for each in chosen]
 
     def videos(self, index: Index, question: Question, moments: list[Moment], top: int) -> list[tuple[int, float]]:
@@ -77,10 +77,10 @@ class Retriever:
         listed, looked, promising, ceiling = 0, 0, True, 0.0
         while True:
             # While rounds yield good moments, stay ahead of the list, and look further before listing a weak one.
-            if not pool or (promising and (2 * listed > looked or pool[-1].log_score < EVEN)):
+            if not pool or (promising and (2 * listed > looked or pool[-1].log_score < GOOD)):
                 if (found := next(rounds, None)) is None and not pool:
                     return
-                looked, promising = looked + self.shortlist, any(each.log_score >= EVEN for each in found or ())
+                looked, promising = looked + self.shortlist, any(each.log_score >= GOOD for each in found or ())
                 pool = sorted([*(found or [])[::-1], *pool], key=lambda each: each.log_score)
                 continue
             best = pool.pop()
@@ -129,7 +129,7 @@ class Retriever:
                     moments += [(logits[n] + each.log_overlap, each) for each in own]
                     if offered[n].is_worded or not model.inputs.sentence_width:
                         whole = Reading(reading.video, reading.evidence, [0])
-                        passages += [each for each in whole.passages() if each.log_score >= EVEN]
+                        passages += [each for each in whole.passages() if each.log_score >= GOOD]
                 if shift is None:
                     rank, first = max(moments, key=lambda pair: pair[0])
                     shift = first.log_score - np.log(-np.expm1(first.log_score)) - rank

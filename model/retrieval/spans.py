@@ -107,8 +107,8 @@ class Chain:
         self.links = [link for step in steps for link in (gap * lattice.is_span + same, step + NEVER * same)][1:]
         self.products = list(itertools.accumulate(self.links, np.matmul))
 
-    def best(self, overlap: float, miss: float) -> Iterator[tuple[float, float, float, float]]:
-        """Start, end, and the log of the expected IoU, outright and if the span is not a miss altogether. Best first.
+    def best(self, overlap: float, miss: float) -> Iterator[tuple[float, float, float]]:
+        """Start, end and the log of the expected IoU, best first.
 
         No two have an IoU over `overlap`. An IoU under `miss` counts as none.
         """
@@ -126,8 +126,7 @@ class Chain:
             expected = (ious - miss).clip(0) @ chance[truths] / (1 - miss) + 1e-300
             for place in np.argsort(-expected, kind="stable"):
                 if is_free[best := some[place]]:
-                    touched = chance[truths][ious[place] > 0].sum() + 1e-300
-                    yield start[best], end[best], np.log(expected[place]), np.log(expected[place] / touched)
+                    yield start[best], end[best], np.log(expected[place])
                     is_free &= iou(start[best], end[best], start, end) <= overlap
 
     def divide(self, spans_s: np.ndarray) -> np.ndarray:
