@@ -17,6 +17,7 @@ NAMES = [
     "words",
     "language",
     "scoring",
+    "ranking",
     "search",
     "serve",
     "scale",
@@ -27,7 +28,7 @@ NAMES = [
 ]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-parser.add_argument("names", nargs="*", help=f"any of {', '.join(NAMES)}, or cross_validation")
+parser.add_argument("names", nargs="*", help=f"any of {', '.join(NAMES)}, or cross_validation or calibrate")
 parser.add_argument("--work", type=Path, default=Path(".cache/benchmarks"), help="keeps inputs between runs")
 arguments = parser.parse_args()
 

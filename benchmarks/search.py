@@ -1,6 +1,5 @@
-"""Search: accuracy across a folder, a warm query over 1,000 hours, the memory of indexing, and a repeated command."""
+"""Search: a warm query over 1,000 hours, the memory of indexing, and a repeated command."""
 
-import json
 import sys
 import tempfile
 from collections.abc import Iterable
@@ -14,7 +13,8 @@ from mamba_vmr.tasks.retrieval.asking import ask
 from mamba_vmr.tasks.video.embed_videos import EmbedVideos
 
 from .inputs import film
-from .measure import COMMAND, process, real_data, report, seconds
+from .labelled import published
+from .measure import COMMAND, process, report, seconds
 
 QUERY = "a man opens the door, then sits down"
 INDEX = "import sys; from mamba_vmr.search import Library; Library(sys.argv[1]).add(sys.argv[2])"
@@ -29,19 +29,9 @@ parse("he hands it over")
 
 
 def main(work: Path) -> None:
-    rows = [json.loads(line) for line in (real_data() / "reels/val.jsonl").read_text().splitlines()]
-    videos = sorted({real_data() / f"reels/videos/{row['vid']}.mp4" for row in rows})
+    videos = sorted({search.truth[0].video for search in published("reels/val")})
     library = Library(work / "workspace")
     library.add(*videos)
-    right = 0
-    for row in rows:
-        hit = library.search(row["query"], 1)[0]
-        overlaps = [
-            (min(b, hit.end_s) - max(a, hit.start_s)) / (max(b, hit.end_s) - min(a, hit.start_s))
-            for a, b in row["relevant_windows"]
-        ]
-        right += hit.video.stem == row["vid"] and max(overlaps) >= 0.5
-    report(f"reels val as one folder of {len(videos)}", top_hit_right=100 * right / len(rows))
 
     command = seconds(lambda: process(COMMAND, "search", QUERY, *videos, "--workspace", work / "workspace"))
     loading = seconds(lambda: process(sys.executable, "-c", LOAD_MODELS, library.settings.encoder.model))

@@ -22,7 +22,8 @@ LIKE_GAIN = 0.3
 RIVALS = 5
 LONGEST_RUN, RUN_S, PAUSE_S = 4, 12, 1.5
 """A thought may run over so many spoken lines and seconds, if no longer a pause parts them."""
-ABSENT = -50.0
+ABSENT, UNQUOTED = -50.0, -8.0
+"""The odds of what is not there, and the most for anything but the very words that a text has in quotes."""
 SAYING = re.compile(
     r"\b(?:sa(?:ys?|id|ying)|(?:tell|talk|speak|ask|explain|mention|answer|discuss|thank|warn|admit)(?:s|ed|ing)?|told)\b"
     r"(?! (?:to|with|on|into|at)\b|\W*$)",
@@ -57,7 +58,7 @@ class Inquiry:
     def odds(self, kind: str, features: Features, texts: np.ndarray) -> np.ndarray:
         """Words in quotes are found only by those words."""
         odds = self.calibration.weigh(kind, features)
-        return np.where(self.is_quoted[texts] & (features.get("words", 0) < 1e-6), log_chance(odds) - 1, odds)
+        return np.where(self.is_quoted[texts] & (features.get("words", 0) < 1e-6), log_chance(odds) + UNQUOTED, odds)
 
 
 class Passages:

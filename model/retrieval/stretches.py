@@ -14,8 +14,8 @@ WHOLE_S, MARGIN_S = 256, 48
 """A video is looked at whole up to the first length. In a longer one, what matches is, with a margin."""
 TOLERANCE = 0.03
 """A frame whose cosine is no further below the best one's may belong to the same moment."""
-TELLING = 12.0
-"""Words that tell so many nats, as a name does, are not there by chance."""
+COMMON, TELLING = 4.0, 12.0
+"""In nats. Words that tell as little as "dog" are in any song; those that tell as much as a name are no accident."""
 FIRST_COUNT = 200
 
 
@@ -39,7 +39,7 @@ class _Wording:
         for lines, shares, strength, is_quoted in (matches[text] for text in texts):
             own = np.flatnonzero(shares > (0.8 if is_quoted else 0.3))
             own = own[np.argsort(lines[own])]
-            self.found.append((lines[own], shares[own] ** 3 * min(strength, TELLING) / TELLING))
+            self.found.append((lines[own], shares[own] ** 3 * np.interp(strength, [COMMON, TELLING], [0, 1])))
         lines, scores = (np.concatenate(column) for column in zip(*self.found, strict=True))
         videos, good = np.searchsorted(self.starts, lines, "right") - 1, np.flatnonzero(scores > 0.2)
         self._best = videos, lines - self.starts[videos], scores, good[np.argsort(-scores[good], kind="stable")]

@@ -187,7 +187,7 @@ def test_hits_are_ordered_distinct_and_the_same_whatever_top_is_and_a_filter_equ
     assert hits and search(videos, asked, 5, retriever) == hits[:5]
     assert [hit.score for hit in hits] == sorted((hit.score for hit in hits), reverse=True)
     for rank, hit in enumerate(hits):
-        assert 0 <= hit.start_s < hit.end_s <= videos[hit.video].picture.edges_s[-1] and hit.weak == (hit.score < 0.5)
+        assert 0 <= hit.start_s < hit.end_s <= videos[hit.video].picture.edges_s[-1] and hit.weak == (hit.score < 0.35)
         assert all(hit.start_s <= event.start_s < event.end_s <= hit.end_s for event in hit.events)
         for other in (other for other in hits[:rank] if other.video == hit.video):
             shorter_s = min(hit.end_s - hit.start_s, other.end_s - other.start_s)
