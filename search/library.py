@@ -106,8 +106,8 @@ class Library(Holdings):
 
     def duration(self, video_id: str) -> float:
         """In seconds, as far as it has been indexed."""
-        snapshot = self._latest()
-        return snapshot.videos[snapshot.numbers[video_id]][0][1].duration_s if video_id in snapshot.numbers else 0.0
+        number = (snapshot := self._latest()).number(video_id)
+        return 0.0 if number is None else snapshot.videos[number][0][1].duration_s
 
     def transcript(self, video: str | Path) -> list[TimedText]:
         """The lines that are searched as its speech: its subtitles, or what was heard."""
