@@ -13,7 +13,11 @@ from .inputs import dataset
 from .measure import real_data, report
 from .pictures import MODEL
 
-CAMERA = "-an -vf scale=-2:1080,setsar=1,noise=alls=4:allf=t -r 30 -c:v libx264 -preset ultrafast -b:v 15M -g 30"
+UPSCALED = "-an -vf scale=-2:1080,setsar=1,noise=alls=4:allf=t -r 30 -c:v libx264"
+KINDS = {
+    "1080p, a key frame a second": (["001YG", "TJZ0P"], "-preset ultrafast -b:v 15M -g 30"),
+    "1080p, a key frame in 8 s": (["TJZ0P"], "-preset superfast -b:v 6M -g 250"),
+}
 
 
 def main(work: Path) -> None:
@@ -22,12 +26,13 @@ def main(work: Path) -> None:
     pictures, screen = EmbedVideos(settings, workspace), ReadScreen(settings, workspace)
     # The two from ActivityNet are left out: one shows banners.
     home = sorted((real_data() / "uncut/videos").glob("[!v]*.mp4"))
-    camera = [work / f"camera {name}.mp4" for name in ("001YG", "TJZ0P")]
-    for file in camera:
-        if not file.exists():
-            source = real_data() / "uncut/videos" / file.name.removeprefix("camera ")
-            subprocess.run(["ffmpeg", "-v", "error", "-i", source, *CAMERA.split(), file], check=True)
-    groups = {"home videos, 360p, key frames up to 18 s apart": home[::2], "1080p, a key frame a second": camera}
+    groups = {"home videos, 360p, key frames up to 18 s apart": home[::2]}
+    for kind, (names, options) in KINDS.items():
+        groups[kind] = [work / f"{kind} {name}.mp4" for name in names]
+        for name, file in zip(names, groups[kind], strict=True):
+            if not file.exists():
+                source = ["-i", real_data() / f"uncut/videos/{name}.mp4"]
+                subprocess.run(["ffmpeg", "-v", "error", *source, *f"{UPSCALED} {options}".split(), file], check=True)
     for stage in (pictures, screen):
         list(stage.compute([Row("", "", home[-1])]))
     for name, videos in groups.items():

@@ -6,11 +6,14 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 from mamba_vmr.media.sound import Sound
 from mamba_vmr.media.subtitles import read_subtitles
-from mamba_vmr.model.encoders.voice import RATE
+from mamba_vmr.model.encoders.speech import Whisper
+from mamba_vmr.model.encoders.transcript import Transcriber
+from mamba_vmr.model.encoders.voice import RATE, VoiceDetector
 from mamba_vmr.storage.workspace import Workspace
 from mamba_vmr.tasks.tracks.transcribe import Transcribe
 from rapidfuzz.distance import Levenshtein
@@ -41,8 +44,16 @@ def _speed(stage: Transcribe, work: Path) -> None:
     stock: Any = transformers.pipeline("automatic-speech-recognition", str(stage.model_folder()), device="cpu")
     stage.read(real_data() / "talks/w3c_keyboard.mp4")
     stock(samples[:RATE], generate_kwargs={"num_beams": 1})
+    with mock.patch("mamba_vmr.model.encoders.speech.half_precision", lambda _: None):
+        plain = Whisper(stage.model_folder(), "cpu")
+
+    def in_float32() -> str:
+        with mock.patch.object(stage, "_transcriber", lambda: Transcriber(VoiceDetector(), lambda: plain, None)):
+            return " ".join(stage.read(excerpt).texts)
+
     runs: dict[str, Callable[[], str]] = {
         "ours": lambda: " ".join(stage.read(excerpt).texts),
+        "ours, without bfloat16": in_float32,
         "stock": lambda: stock(samples, return_timestamps=True)["text"],
         "stock, greedy": lambda: stock(samples, return_timestamps=True, generate_kwargs={"num_beams": 1})["text"],
     }

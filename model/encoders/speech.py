@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from ...base.errors import UserError
+from .towers import half_precision
 from .voice import RATE
 
 STEP = 320
@@ -37,9 +38,8 @@ class Whisper:
 
         transformers.utils.logging.disable_progress_bar()
         transformers.utils.logging.set_verbosity_error()
-        on_cpu = torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
         model: Any = transformers.WhisperForConditionalGeneration
-        self._model = model.from_pretrained(folder, dtype=on_cpu if device == "cpu" else torch.float16).to(device)
+        self._model = model.from_pretrained(folder, dtype=half_precision(device) or torch.float32).to(device)
         self._processor: Any = transformers.WhisperProcessor.from_pretrained(folder)
         self._config = config = self._model.generation_config
         self.languages = {token[2:-2]: number for token, number in getattr(config, "lang_to_id", {}).items()}
