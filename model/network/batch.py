@@ -36,6 +36,10 @@ class Videos(_Tensors):
         return torch.arange(self.clips.shape[1], device=self.clips.device) < self.lengths[:, None]
 
     @functools.cached_property
+    def mean(self) -> Tensor:
+        return self.clips.sum(1) / self.lengths[:, None]
+
+    @functools.cached_property
     def centred(self) -> Tensor:
         """Each clip less the mean of those around it: what happens, without the room and the people it happens to."""
         clips, lengths = self.clips, self.lengths[:, None]
@@ -46,6 +50,13 @@ class Videos(_Tensors):
         sums = F.pad(clips.cumsum(1), (0, 0, 1, 0))
         count = (torch.minimum(last, lengths) - first).clamp_min(1)
         return (clips - (sums[:, last] - sums[:, first]) / count[..., None]) * self.mask[..., None]
+
+    @functools.cached_property
+    def smoothed(self) -> Tensor:
+        """The mean of each clip and its two neighbours, so that one lucky frame does not decide."""
+        clips, count = F.pad(self.clips, (0, 0, 1, 1)), F.pad(self.mask.float(), (1, 1))[..., None]
+        count = (count[:, :-2] + count[:, 1:-1] + count[:, 2:]).clamp_min(1)
+        return (clips[:, :-2] + clips[:, 1:-1] + clips[:, 2:]) / count
 
     def at_clips(self, values: Tensor) -> Tensor:
         """From (batch, lines, width) to (batch, length, most, width), with zeros where nothing is spoken."""
@@ -62,3 +73,7 @@ class Queries(_Tensors):
     prior: Tensor  # (batch, steps, text_width), in order
     step_counts: Tensor  # (batch,)
     sentences: Tensor  # (batch, 1 + events, sentence_width): the query and its events, to compare with subtitles
+
+
+Batch = tuple[Videos, Queries, Tensor, Tensor]
+"""For training: also the true moments, (batch, moments, 2) in clips, and a number for each distinct video."""

@@ -10,6 +10,8 @@ class NetworkConfig:
     """`spans` scores whole spans, `boundaries` is the paper's head, and `alignment` has no weights."""
     members: int = 5
     """Networks trained side by side, whose span logits are averaged."""
+    regression: bool = True
+    """Whether linear models, fitted before the networks are trained, share in ranking spans and videos."""
     width: int = 96
     layers: int = 2
     backbone: str = "mamba"

@@ -9,22 +9,19 @@ from torch import Tensor
 
 from .config import NetworkConfig
 from .network import Output
-from .spans import IMPOSSIBLE, Spans, iou
+from .spans import IMPOSSIBLE, Spans, covered, iou
 
 TARGET_TEMPERATURE = 0.035
 
 
 def network_loss(output: Output, spans: Spans, mask: Tensor, truth: Tensor, config: NetworkConfig) -> Tensor:
-    clip = torch.arange(mask.shape[1], device=mask.device)[:, None]
-    covered = (
-        (torch.minimum(clip + 1, truth[:, None, :, 1]) - torch.maximum(clip, truth[:, None, :, 0])).clamp(0, 1).amax(2)
-    )
+    inside = covered(truth, mask.shape[1])
     if config.head == "spans":
         boundary = span_loss(output.logits, spans, truth)
     else:
-        boundary, covered = boundary_loss(output, mask, truth), (covered > 0).float()
-    contrastive = contrastive_loss(output.prior_cosines / config.contrastive_temperature, covered, mask)
-    relevance = _binary(output.relevance, covered, mask)
+        boundary, inside = boundary_loss(output, mask, truth), (inside > 0).float()
+    contrastive = contrastive_loss(output.prior_cosines / config.contrastive_temperature, inside, mask)
+    relevance = binary_loss(output.relevance, inside, mask)
     return config.boundary_loss * boundary + config.relevance_loss * relevance + config.contrastive_loss * contrastive
 
 
@@ -43,15 +40,15 @@ def boundary_loss(output: Output, mask: Tensor, truth: Tensor) -> Tensor:
         [(output.start, truth[..., 0].floor()), (output.end, truth[..., 1].ceil() - 1)]
     ):
         clip = torch.minimum(clip.long().clamp_min(0), last)
-        loss = loss + _binary(logits, torch.zeros_like(logits).scatter(1, clip, 1.0), mask)
+        loss = loss + binary_loss(logits, torch.zeros_like(logits).scatter(1, clip, 1.0), mask)
         loss = loss + 0.1 * F.l1_loss(output.offsets[..., side].gather(1, clip), truth[..., side] - clip)
     return loss
 
 
-def contrastive_loss(logits: Tensor, covered: Tensor, mask: Tensor) -> Tensor:
+def contrastive_loss(logits: Tensor, inside: Tensor, mask: Tensor) -> Tensor:
     """InfoNCE of the moment against the video's other clips. It is zero for a moment that leaves none."""
-    positive = (logits * covered).sum(1, keepdim=True) / covered.sum(1, keepdim=True).clamp_min(1e-6)
-    negatives = logits.masked_fill((covered > 0) | ~mask, IMPOSSIBLE)
+    positive = (logits * inside).sum(1, keepdim=True) / inside.sum(1, keepdim=True).clamp_min(1e-6)
+    negatives = logits.masked_fill((inside > 0) | ~mask, IMPOSSIBLE)
     return -torch.cat([positive, negatives], 1).log_softmax(1)[:, 0].mean()
 
 
@@ -62,6 +59,6 @@ def corpus_loss(logits: Tensor, video_numbers: Tensor) -> Tensor:
     return F.cross_entropy(logits.masked_fill(twins, IMPOSSIBLE), own)
 
 
-def _binary(logits: Tensor, target: Tensor, mask: Tensor) -> Tensor:
+def binary_loss(logits: Tensor, target: Tensor, mask: Tensor) -> Tensor:
     losses = F.binary_cross_entropy_with_logits(logits, target, reduction="none") * mask
     return (losses.sum(1) / mask.sum(1)).mean()

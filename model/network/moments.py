@@ -1,21 +1,24 @@
 """The moment model: its networks, the matcher that compares videos, and the decoding of their outputs."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor, nn
 
 from . import decode, losses, signals
 from .alignment import align
-from .batch import Queries, Videos
+from .batch import Batch, Queries, Videos
 from .config import Inputs, NetworkConfig
 from .decode import Moments
+from .linear import LinearSpans, evidence
 from .matching import Matcher
 from .network import Network, Output, Prepared
 from .spans import IMPOSSIBLE, Spans
 
 CLIP_GAIN = 0.5
 """Clip features enter more quietly than the signals, which generalise better, and so are learned more slowly."""
+LINEAR_EXAMPLES = 5000
+"""With more training examples than this, the networks outvote the linear model."""
 
 
 class MomentModel(nn.Module):
@@ -24,7 +27,11 @@ class MomentModel(nn.Module):
         self.config, self.inputs = config, inputs
         trained = config.head != "alignment"
         self.members = nn.ModuleList(Network(config, inputs) for _ in range(config.members * trained))
-        self.matcher = Matcher(inputs, trained, config.input_dropout / 2)
+        regression = config.regression and config.head == "spans"
+        self.matcher = Matcher(inputs, trained, config.input_dropout / 2, regression)
+        self.linear = LinearSpans() if regression else None
+        if regression:
+            self.linear_share = nn.Buffer(torch.tensor(0.5))
         self.clip_scale = nn.Buffer(torch.ones(inputs.clip_width))
         self.texts = nn.Buffer(torch.stack([torch.zeros(2, inputs.text_width), torch.ones(2, inputs.text_width)]))
         """The mean and the spread, of queries and of pooled priors."""
@@ -40,6 +47,16 @@ class MomentModel(nn.Module):
         spread, mean = torch.std_mean(torch.cat(texts), 0, correction=0)
         self.clip_scale.copy_(_floored((squares / count).sqrt()))
         self.texts.copy_(torch.stack([mean, _floored(spread)]))
+
+    @torch.no_grad()
+    def fit_regressions(self, batches: Sequence[Batch], examples: int) -> None:
+        """After `fit_statistics`. `batches` are a sample of so many `examples`, without augmentation."""
+        if self.linear and (expectations := self.matcher.expectations):
+            expected = expectations.fit(batches)
+            pairs = zip(batches, expected, strict=True)
+            self.linear.fit([(evidence(self._prepare(*batch[:2]), own), batch[2]) for batch, own in pairs])
+            self.matcher.fit(batches, expected, expectations.mean_clip)
+            self.linear_share.fill_(min(0.5, LINEAR_EXAMPLES / (LINEAR_EXAMPLES + examples)))
 
     def forward(
         self, videos: Videos, queries: Queries, truth: Tensor, video_numbers: Tensor, share: slice = slice(None)
@@ -65,6 +82,12 @@ class MomentModel(nn.Module):
         given = self._prepare(videos, queries)
         outputs = [vars(member(given)) for member in self.members]
         output = Output(**{name: torch.stack([each[name] for each in outputs]).mean(0) for name in outputs[0]})
+        if self.linear and self.matcher.expectations:
+            linear = self.linear(evidence(given, self.matcher.expectations(queries)))
+            logits, relevance = (
+                a.lerp(b, self.linear_share) for a, b in zip((output.logits, output.relevance), linear, strict=True)
+            )
+            return _ranked(given.alignment.spans, logits, count), relevance.sigmoid()
         if self.config.head == "spans":
             return _ranked(given.alignment.spans, output.logits, count), output.relevance.sigmoid()
         return self._from_boundaries(given.alignment.spans, output, videos.lengths, count), output.relevance.sigmoid()

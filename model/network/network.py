@@ -12,6 +12,7 @@ from .backbones import Backbone, GraphConvolution
 from .batch import Videos
 from .config import Inputs, NetworkConfig
 from .decode import above_mean
+from .spans import Spans
 
 LENGTH_KNOTS = 16
 
@@ -36,6 +37,12 @@ class Output:
     relevance: Tensor
     offsets: Tensor  # (batch, length, 2): where in a clip a moment that starts or ends there does so, in clips
     prior_cosines: Tensor  # (batch, length): between the prior and each clip, after learned projections
+
+
+def length_term(knots: Tensor, spans: Spans) -> Tensor:
+    """(batch, spans): a piecewise-linear function of the log length, through `knots` (batch, LENGTH_KNOTS)."""
+    knot = (1.5 * spans.length.log2()).clamp_max(LENGTH_KNOTS - 1.001)
+    return torch.lerp(knots.gather(1, knot.long()), knots.gather(1, knot.long() + 1), knot.frac())
 
 
 class Network(nn.Module):
@@ -84,10 +91,7 @@ class Network(nn.Module):
             logits = spans.edges(F.logsigmoid(start), F.logsigmoid(end)) + spans.log_area.clamp_max(0)
             logits = logits + spans.total(above_mean(relevance, videos.lengths)) / spans.length.sqrt()
             return Output(logits, start, end, relevance, self.refine(x).float().sigmoid(), cosines)
-        # A piecewise-linear function of the log length, set by the query: some actions take longer than others.
-        knot = (1.5 * spans.length.log2()).clamp_max(LENGTH_KNOTS - 1.001)
-        knots = self.lengths(query).float()
-        length = torch.lerp(knots.gather(1, knot.long()), knots.gather(1, knot.long() + 1), knot.frac())
+        length = length_term(self.lengths(query).float(), spans)  # Some actions take longer than others.
         inside = spans.total(relevance) / spans.length.sqrt()
         aligned = (given.alignment.terms * self.term_weights).sum(2)
         logits = spans.edges(start, end) + aligned + self.inside_weight * inside

@@ -92,3 +92,10 @@ def _grid(length: int) -> tuple[Tensor, Tensor, Tensor]:
 def iou(start_a: Tensor, end_a: Tensor, start_b: Tensor, end_b: Tensor) -> Tensor:
     shared = (torch.minimum(end_a, end_b) - torch.maximum(start_a, start_b)).clamp_min(0)
     return shared / (torch.maximum(end_a, end_b) - torch.minimum(start_a, start_b)).clamp_min(1e-6)
+
+
+def covered(truth: Tensor, length: int) -> Tensor:
+    """(batch, length): how much of each clip lies in one of the moments, which are (batch, moments, 2)."""
+    clip = torch.arange(length, device=truth.device)[:, None]
+    shared = torch.minimum(clip + 1, truth[:, None, :, 1]) - torch.maximum(clip, truth[:, None, :, 0])
+    return shared.clamp(0, 1).amax(2)

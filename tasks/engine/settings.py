@@ -28,7 +28,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "zero-shot": {"model": {"head": "alignment"}, "train": {}},
     "paper": {
         "model": {"head": "boundaries", "members": 1, "width": 512, "layers": 4, "expand": 2, "head_dim": 64}
-        | {"gate": "pooled", "dropout": 0.1, "input_dropout": 0.0, "relevance_loss": 0.5},
+        | {"gate": "pooled", "dropout": 0.1, "input_dropout": 0.0, "relevance_loss": 0.5, "regression": False},
         "train": {"epochs": 20, "learning_rate": 1e-4, "weight_decay": 0.01, "augment": False, "average": False},
     },
 }
@@ -145,6 +145,7 @@ class ModelSettings(Section):
 
     preset: Literal["default", "paper", "zero-shot"] = "default"
     members: PositiveInt | None = None
+    regression: bool | None = None
     width: PositiveInt | None = None
     layers: PositiveInt | None = None
     backbone: Annotated[str, _one_of("mamba", "transformer", "longformer")] | None = None

@@ -23,7 +23,7 @@ HOW: dict[str, Any] = {
     "evaluation": {"variants"},
 }
 """The settings that change no result."""
-ADDED = {"dataset": ["extract_subtitles"], "video": ["sampling", "partial"]}
+ADDED = {"model": ["regression"], "dataset": ["extract_subtitles"], "video": ["sampling", "partial"]}
 """The settings that format 1 lacked. At their defaults they stay out of a config's id, so that its builds keep it."""
 EARLIER = (None, "a model of format 1")
 """The `method` of a format 1 build, and of one that uses its trained model."""

@@ -290,7 +290,7 @@ class Pipeline:
             stages=self._stages_so_far(earlier),
             updated=datetime.now(UTC).replace(tzinfo=None),
             workspace=self.workspace.location,
-            method=self._method,
+            method=manifest.EARLIER[1] if MODEL in self.bound["train"].details else self._method,
             **self.labels,
         )
         manifests.save(self.workspace, record, {} if same else parts)

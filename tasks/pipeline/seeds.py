@@ -10,7 +10,8 @@ from .run import Summary
 
 
 def seeded(settings: Settings, count: int) -> list[Settings]:
-    """For `count` seeds, from the config's own."""
+    """For `count` seeds, from the config's own. With `regression` stated, no model of format 1 stands in for one."""
+    settings = override(settings, {"model.regression": settings.model.network.regression})
     return [override(settings, {"train.seed": settings.train.seed + number}) for number in range(count)]
 
 

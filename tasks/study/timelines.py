@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from ...media.frames import sample_video
 from ...model.encoders.framing import Framing
 from ..evaluation import results
 from ..priors.render import FRAME_RATE, clip_file
@@ -72,6 +71,8 @@ def timelines(study: Study) -> dict[str, list[Timeline]]:
 
 
 def _frames(mp4: bytes) -> list[str]:
+    from ...media.frames import sample_video
+
     frames = []
     for sample in sample_video(io.BytesIO(mp4), 8 / FRAME_RATE, Framing(112, 112)):
         Image.fromarray(sample.picture).save(jpeg := io.BytesIO(), "JPEG")

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from ...model.network.batch import Queries, Videos
+from ...model.network.batch import Batch
+from ...model.network.expectations import FOLDS
 from ...model.retrieval.batches import by_length, query_batch, video_batch
 from ...storage.workspace import Workspace
 from ..engine.settings import Recipe
@@ -17,8 +17,7 @@ from .keys import Example
 CROP_CHANCE = 0.2
 SPEED_CHANGE = 0.4
 SHORTEST_CLIPS = 0.25
-
-Batch = tuple[Videos, Queries, Tensor, Tensor]
+SAMPLE_CLIPS = 200_000
 
 
 class Batches:
@@ -45,6 +44,13 @@ class Batches:
         for index in random.permutation(len(groups)):
             group = np.resize(groups[index], max(len(groups[index]), processes))
             yield self.collate(group, device, np.random.default_rng([self.recipe.seed, number, index]))
+
+    def sample(self, device: torch.device) -> list[Batch]:
+        """Plain batches of all lengths, each from one fold of the videos, and few enough to hold in memory."""
+        order = np.lexsort((np.random.default_rng(0).random(len(self.lengths)), self.lengths))
+        order = order[:: math.ceil(self.lengths.sum() / SAMPLE_CLIPS)]
+        folds = (order[self.numbers[order] % FOLDS == fold] for fold in range(FOLDS))
+        return [self.collate(group, device) for fold in folds for group in by_length(self.lengths, 32, fold)]
 
     def collate(self, group: np.ndarray, device: torch.device, random: np.random.Generator | None = None) -> Batch:
         views = [self._view(index, random if self.recipe.augment else None) for index in group]

@@ -64,7 +64,7 @@ def load_checkpoint(read: Callable[[str], bytes], origin: str) -> tuple[MomentMo
     """`read` gives the bytes of a file in the checkpoint's folder."""
     with _reading(origin):
         about = _about(read, origin)
-        model = MomentModel(NetworkConfig(**about["network"]), Inputs(**about["inputs"]))
+        model = MomentModel(NetworkConfig(**{"regression": False} | about["network"]), Inputs(**about["inputs"]))
         model.load_state_dict(safetensors.torch.load(read("model.safetensors")))
     return model.eval(), about
 
@@ -97,6 +97,10 @@ def adopt_checkpoint(path: Path, settings: Settings, workspace: Workspace) -> tu
     for key, value in inputs.items():
         if given.get(key, value) != value:
             raise UserError(f"{path} was trained with {key}={value}, not {given[key]}; leave that setting out")
+    for key, role in (("encoder.model", "clips"), ("encoder.sentence_model", "subtitles")):
+        names = {name.partition("@")[0] for name in (made_by[role].name, given.get(key, made_by[role].name))}
+        if len(names) > 1 and not any(Path(name).is_absolute() for name in names):  # No need to ask the hub.
+            raise UserError(f"{path} was trained with {made_by[role].name} for {role}, not {given[key]}")
     settings = override(settings, {key: value for key, value in (inputs | models).items() if key not in given})
     for role, own in encoders(EmbedText(settings, workspace)).items():
         if not made_by[role].is_same(_Encoder(**own)):

@@ -70,6 +70,8 @@ class Trainer:
         self.model = MomentModel(job.network, inputs).to(device)
         groups = by_length(batches.lengths, 64)
         self.model.fit_statistics(batches.collate(group, device)[:2] for group in groups[:: max(1, len(groups) // 64)])
+        if job.network.regression:
+            self.model.fit_regressions(batches.sample(device), len(job.train))
         self.averaged = copy.deepcopy(self.model).eval().requires_grad_(False)
         self.optimizer = torch.optim.AdamW(self.model.parameters(), weight_decay=recipe.weight_decay, fused=True)
         # A small data set gets more epochs, so that it still gets enough steps.

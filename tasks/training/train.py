@@ -10,8 +10,10 @@ import safetensors
 
 from ...base.errors import UserError
 from ...base.parts import is_part, part_identity
+from ...storage.keys import digest
 from ...storage.workspace import Workspace
 from ..engine import residents
+from ..engine.config import override
 from ..engine.dataset import Dataset
 from ..engine.demand import BLOCKED, PENDING, Bindings, Demand, Row, Upstream
 from ..engine.settings import Settings
@@ -46,7 +48,10 @@ class Train(Stage[Examples, Trained]):
     def identity(self) -> Any:
         network = self.settings.model.network
         code = [part_identity("model.backbone", network.backbone)] if is_part(network.backbone) else []
-        return [dataclasses.asdict(network), dataclasses.asdict(self.settings.recipe), *code]
+        described = dataclasses.asdict(network)
+        if not network.regression:  # That is the network of format 1, whose models keep their keys.
+            del described["regression"]
+        return [described, dataclasses.asdict(self.settings.recipe), *code]
 
     def family(self) -> str:
         return "moments"
@@ -97,9 +102,24 @@ class Train(Stage[Examples, Trained]):
             return
         content = [[(*e.query, *e.video[:3], e.spans_s) for e in group] for group in examples.values()]
         foreign, processes = foreign_encoder(data, self.settings, self.workspace), self.settings.train.processes or 1
-        yield MODEL, demand.add(MODEL, [content, [foreign, processes]], (examples, foreign))
+        content = [content, [foreign, processes]]
+        if key := self._of_format_1(content):
+            demand.rows[key], demand.details[MODEL] = Row(key, MODEL, (examples, foreign)), "format 1"
+        yield MODEL, key or demand.add(MODEL, content, (examples, foreign))
+
+    def _of_format_1(self, content: Any) -> str | None:
+        """The model that format 1 trained for this config. It serves until the user asks for today's."""
+        model, stored = self.settings.model, self.table.keys()
+        if model.regression is not None or not model.network.regression or digest(self.variant, content) in stored:
+            return None
+        key = digest(Train(override(self.settings, {"model.regression": False}), self.workspace).variant, content)
+        if self.missing([key], stored):
+            return None
+        return key if json.loads(self.workspace.read(self.files(key)[0]))["format"] == 1 else None
 
     def notes(self, data: Dataset, demand: Demand) -> Iterator[str]:
+        if MODEL in demand.details:
+            yield "this is the model that release 0.1 trained; model.regression=true trains a better one"
         if clamped := sum(demand.column("clamped").values()):
             yield f"{clamped} training moments end after their video, and were clamped to it"
 

@@ -23,7 +23,7 @@ CONTENT = {
     "prompts": "* EXCLUDE (build_id)",
     "priors": "dataset, split, query_id, scope, len(vectors)",
     "video_features": "dataset, video_id, duration_s, clip_seconds, clips",
-    "metrics": "* EXCLUDE (build_id)",
+    "metrics": "* EXCLUDE (build_id, held_out)",
     "failures": "stage, reason",
 }
 
