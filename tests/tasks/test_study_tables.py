@@ -98,7 +98,9 @@ def test_a_change_pairs_equal_seeds_so_another_variants_seed_leaves_it(built):
     def changes(found):
         return {row["variant"]: {k: v for k, v in row.items() if "change" in k} for row in ablation_rows(found)}
 
-    built.config.write_text(built.config.read_text().replace("[train]", "[train]\nlearning_rate = 0.05"))
+    built.config.write_text(
+        built.config.read_text().replace("[model]", "learning_rate = 0.05\n[model]\nregression = false")
+    )
     before = changes(ablate(built, ["zero-shot"], *QUICK))
     found = ablate(built, ["no-prior"], *QUICK, seeds=3)
     assert seeds_of(found) == {"full": [0, 1, 2], "no-prior": [0, 1, 2], "zero-shot": [0]}
