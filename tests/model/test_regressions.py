@@ -7,8 +7,8 @@ from mamba_vmr.base.clock import Clock
 from mamba_vmr.model.network import expectations
 from mamba_vmr.model.network.config import Inputs, NetworkConfig
 from mamba_vmr.model.network.moments import MomentModel
-from mamba_vmr.model.retrieval import arrays
-from mamba_vmr.model.retrieval.arrays import QueryArrays, VideoArrays, query_batch, video_batch
+from mamba_vmr.model.retrieval.arrays import QueryArrays, VideoArrays
+from mamba_vmr.model.retrieval.batches import locate, match, query_batch, video_batch
 
 ACTIONS, CLIP_WIDTH, TEXT_WIDTH = 8, 40, 24
 RANDOM = np.random.default_rng(0)
@@ -64,12 +64,12 @@ def test_they_find_the_moment_and_the_video_before_any_network_is_trained(model)
 def test_padding_changes_none_of_their_outputs(model):
     videos, queries, _ = zip(*(example(n, n, clips) for n, clips in enumerate((1, 2, 30, 70, 200))), strict=True)
     pairs = list(zip(videos, queries, strict=True))
-    logits = arrays.match(model, videos, queries[0])
-    for pair, together, logit in zip(pairs, arrays.locate(model, pairs, 1), logits, strict=True):
-        (alone,) = arrays.locate(model, [pair], 1)
+    logits = match(model, videos, queries[0])
+    for pair, together, logit in zip(pairs, locate(model, pairs, 1), logits, strict=True):
+        (alone,) = locate(model, [pair], 1)
         np.testing.assert_allclose(together.moments, alone.moments, atol=5e-3)
         np.testing.assert_allclose(together.relevance, alone.relevance, atol=1e-4)
-        assert logit == pytest.approx(arrays.match(model, [pair[0]], queries[0])[0], abs=5e-3)
+        assert logit == pytest.approx(match(model, [pair[0]], queries[0])[0], abs=5e-3)
 
 
 def test_what_is_expected_of_a_training_example_owes_nothing_to_its_own_video():
