@@ -12,6 +12,12 @@ export const linesOf = (hit) => [
   ...hit.on_screen.map((line) => ({ ...line, kind: "text" })),
 ];
 
+/** A weak hit names the evidence that came nearest, even if nothing was found in it. That is no reason. */
+export function kindsOf(hit) {
+  const isFound = { picture: hit.events.some((event) => event.found), speech: hit.subtitles.length, text: hit.on_screen.length };
+  return hit.matched.filter((kind) => !hit.weak || isFound[kind]);
+}
+
 export function verdict(hit) {
   const title = "The score, from 0 to 100";
   return make("span", { class: hit.weak ? "badge weak" : "badge", title }, `${hit.weak ? "weak · " : ""}${Math.round(100 * hit.score)}`);

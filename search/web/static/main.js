@@ -36,7 +36,7 @@ async function search({ keepsPlace = false } = {}) {
   showWelcome();
   let hits = [];
   if (isAsked()) {
-    tell(library.status?.ready === false ? "Loading the models…" : "Searching…");
+    tell(library.status?.ready === false ? "Loading the models…" : $("example").hidden ? "Searching…" : "Looking at the picture…");
     $("results").ariaBusy = true;
     parameters.delete("hit");
     if (!parameters.has("top") && !parameters.has("all")) parameters.set("top", PAGE);

@@ -1,7 +1,7 @@
 // The grid of hits.
 
 import { $, clamp, clock, fileName, folderOf, icon, length, make } from "./dom.js";
-import { kindLabel, linesOf, verdict } from "./evidence.js";
+import { kindLabel, kindsOf, linesOf, verdict } from "./evidence.js";
 import { dropFrames, showFrame } from "./frames.js";
 import * as selects from "./selects.js";
 
@@ -51,8 +51,8 @@ function card(hit, folder, on) {
       "span",
       { class: "line why" },
       hit.offline && make("span", { class: "badge warn" }, "offline"),
-      ...hit.matched.map(kindLabel),
-      !hit.matched.length && make("span", { class: "quiet" }, "Nearest"),
+      ...kindsOf(hit).map(kindLabel),
+      !kindsOf(hit).length && make("span", { class: "quiet" }, "Nearest"),
       verdict(hit),
     ),
     line && make("q", {}, line.text),

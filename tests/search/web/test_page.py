@@ -40,7 +40,7 @@ def search(page, query):
     page.evaluate("document.activeElement.blur()")
     page.keyboard.press("/")
     page.keyboard.type(query)
-    with page.expect_response(re.compile("/api/search")):
+    with page.expect_request(re.compile("/api/search")):
         page.keyboard.press("Enter")
     expect(page.locator("#results")).to_have_attribute("aria-busy", "false")
 
@@ -245,6 +245,7 @@ def test_from_an_empty_workspace_to_a_timeline_of_five_selects_across_a_restart(
         page.locator("#selects .open").nth(1).press("Alt+ArrowLeft")
     search(page, "a fish")
     expect(page.locator("#status")).to_contain_text("does not answer")
+    expect(page.locator("#trouble")).to_be_visible()
 
     with serving():
         expect(page.locator(".card").first).to_be_visible()
