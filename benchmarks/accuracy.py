@@ -1,7 +1,6 @@
-"""Recall on the validation splits, beside a baseline that never reads the query."""
+"""Recall on splits that choose nothing, beside a baseline that never reads the query."""
 
 import itertools
-import json
 from pathlib import Path
 
 import numpy as np
@@ -23,25 +22,23 @@ def main(work: Path) -> None:
     ]:
         runs, training_s = [], []
         for seed in range(3 if preset == "default" else 1):
-            pipeline = Pipeline(dataset(name, model__preset=preset, train__seed=seed), workspace)
+            held_out = {"dataset__test": dataset(name).dataset.val, "dataset__val": None}
+            pipeline = Pipeline(dataset(name, model__preset=preset, train__seed=seed, **held_out), workspace)
             runs.append({(m["task"], m["subset"], m["metric"]): m["value"] for m in pipeline.run().metrics})
-            table, key = pipeline.stages["train"].table, pipeline.model_key
-            for history in table.read([key or ""], "history").values():
-                best = table.read([key], "best_epoch")[key]
-                training_s.append(sum(epoch["seconds"] for epoch in json.loads(history)[:best]))
+            training_s += pipeline.stages["train"].table.read([pipeline.model_key or ""], "seconds").values()
         for task, subset in dict.fromkeys(key[:2] for key in runs[0]):
-            if subset == "all" or (task == "svmr" and subset.startswith("type")):
+            if subset in ("all", "answered") or (task == "svmr" and subset.startswith("type")):
                 metrics = ("R1", "R10") if task == "vr" else RECALLS
                 means = {metric: float(np.mean([run[task, subset, metric] for run in runs])) for metric in metrics}
                 report(f"{name}, {preset}, {task}, {subset}", **means)
         if training_s:
-            report(f"{name}, {preset}", seconds_to_best_epoch=float(np.mean(training_s)))
+            report(f"{name}, {preset}", training_s=float(np.mean(training_s)))
         else:
             query_blind(name, pipeline)
 
 
 def query_blind(name: str, pipeline: Pipeline) -> None:
-    """The one stretch, as shares of the video, that does best on the training split. Without one, on `val` itself."""
+    """The one stretch, as shares of the video, that does best on the training split. Without one, on the held-out one."""
     items = [item for item in pipeline.data.items if item.status == "ok"]
     videos = pipeline.bound["embed-videos"]
     durations = videos.column("duration_s")
@@ -52,7 +49,7 @@ def query_blind(name: str, pipeline: Pipeline) -> None:
         return {metric: 100 * float(values[metric].mean()) for metric in RECALLS}
 
     for kind in dict.fromkeys(item.query.type for item in items):
-        train, val = ([i for i in items if (i.split, i.query.type) == (split, kind)] for split in ("train", "val"))
+        train, val = ([i for i in items if (i.split, i.query.type) == (split, kind)] for split in ("train", "test"))
         choices = itertools.combinations(np.linspace(0, 1, 21), 2)
         best = max(choices, key=lambda shares: recalls(shares, train or val)["R1@0.5"])
         report(f"{name}, query-blind, {kind or 'all'}", **recalls(best, val))

@@ -89,6 +89,6 @@ def test_the_report_says_what_it_shows_and_fits_a_laptop_and_a_phone(built, page
     ]
     assert [part for part in stated if part not in text] == [] and "hunter2" not in text
     assert page.locator(".timeline polyline").count() == page.locator("article").count() == 8
-    for width, fitting in ((1280, "html, .wide"), (360, "html")):
+    for width in (1280, 360):
         page.set_viewport_size({"width": width, "height": 800})
-        assert page.locator(fitting).evaluate_all("all => all.every(one => one.scrollWidth <= one.clientWidth)")
+        assert page.locator("html, .wide").evaluate_all("all => all.every(one => one.scrollWidth <= one.clientWidth)")
