@@ -38,7 +38,7 @@ def main(work: Path) -> None:
 
 
 def query_blind(name: str, pipeline: Pipeline) -> None:
-    """The one stretch, as shares of the video, that does best on the training split. Without one, on the held-out one."""
+    """The one stretch, as shares of the video, that does best on the training split. Without one, on `test` itself."""
     items = [item for item in pipeline.data.items if item.status == "ok"]
     videos = pipeline.bound["embed-videos"]
     durations = videos.column("duration_s")
