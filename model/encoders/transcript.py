@@ -70,9 +70,8 @@ class Transcriber:
                     third = len(window) // 3
                     again += np.split(window, [third + _quietest(window[third:-third], frames.std(1))])
                 elif heard:
-                    words += [_placed(word, window, voiced) for word in heard]
-                    if voiced[rest := window[int(heard[-1].end_s / FRAME_S) :]].sum() * FRAME_S > 2:
-                        again.append(rest)
+                    words += (placed := [_placed(word, window, voiced) for word in heard])
+                    again.append(_unheard(placed, window, voiced))
             windows = again
         return sorted(words, key=lambda word: word.start_s)
 
@@ -91,12 +90,27 @@ def _quietest(places: np.ndarray, loudness: np.ndarray) -> int:
     return int(np.convolve(loudness, np.ones(7), "same")[places].argmin())
 
 
+def _runs(window: np.ndarray, voiced: np.ndarray) -> list[np.ndarray]:
+    """The places in `window` of each unbroken stretch of voice."""
+    places = np.flatnonzero(voiced[window])
+    return np.split(places, np.flatnonzero(np.diff(window[places]) > 1) + 1)
+
+
+def _unheard(words: list[Word], window: np.ndarray, voiced: np.ndarray) -> np.ndarray:
+    """The frames of the runs that got no word, and of a long rest after the last word."""
+    middles = np.array([word.start_s + word.end_s for word in words]) / 2 / FRAME_S
+    missed = np.zeros(len(window), bool)
+    for run in _runs(window, voiced):
+        if len(run) * FRAME_S > 0.7 and not ((middles >= window[run[0]]) & (middles <= window[run[-1]] + 1)).any():
+            missed[max(0, run[0] - MARGIN // 4) : run[-1] + MARGIN // 4] = True
+    rest = window * FRAME_S > words[-1].end_s
+    return window[missed | (rest & (voiced[window[rest]].sum() * FRAME_S > 2))]
+
+
 def _placed(word: Word, window: np.ndarray, voiced: np.ndarray) -> Word:
     """The word at its time in the stretch. It lies within one run of voiced frames, however it was aligned."""
-    places = np.flatnonzero(voiced[window])
-    runs = np.split(places, np.flatnonzero(np.diff(window[places]) > 1) + 1)
     start, end = word.start_s / FRAME_S, word.end_s / FRAME_S
-    run = max(runs, key=lambda run: min(end, run[-1] + 1) - max(start, run[0]))
+    run = max(_runs(window, voiced), key=lambda run: min(end, run[-1] + 1) - max(start, run[0]))
     start_s, end_s = ((np.clip([start, end], run[0], run[-1] + 1) - run[0] + window[run[0]]) * FRAME_S).tolist()
     return word._replace(start_s=start_s, end_s=end_s)
 
