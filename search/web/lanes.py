@@ -6,12 +6,15 @@ Work stops when its client leaves.
 import asyncio
 import contextlib
 import functools
+import gc
 import logging
 import threading
+import time
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+import psutil
 from fastapi import HTTPException, Request, Response
 from starlette.types import Receive, Scope, Send
 
@@ -22,6 +25,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 GIVE_WAY_S = 0.5
 """Other work waits this long, at most, for the searches that are under way."""
+COLLECT_EVERY_S = 3.0
 
 
 class Lane:
@@ -64,6 +68,17 @@ class Lanes:
         self.frames = Lane(2, self.searches)
         self.exports = Lane(2, self.searches)
         self.streams = threading.Semaphore(limits.STREAMS)
+        threading.Thread(target=self._collect, daemon=True).start()
+
+    def _collect(self) -> None:
+        """PyAV's filters and resamplers hold threads, in reference cycles too small to set off Python's collector."""
+        process, threads = psutil.Process(), 0
+        while True:
+            time.sleep(COLLECT_EVERY_S)
+            if process.num_threads() != threads:
+                self.frames.give_way()
+                gc.collect()
+            threads = process.num_threads()
 
 
 class Streamed(Response):

@@ -1,5 +1,6 @@
 """The server of the search page and the API. It listens on loopback."""
 
+import gc
 import importlib.metadata
 import logging
 import os
@@ -29,6 +30,7 @@ def create_app(library: Library, token: str) -> FastAPI:
     """The models load in the background, and only searches wait for them."""
     lanes = Lanes()
     warming = lanes.searches.threads.submit(library.warm)
+    warming.add_done_callback(lambda _: gc.freeze())  # What is loaded by then stays, and would slow each collection.
     # FastAPI's own pages for the description load their scripts from outside.
     app = FastAPI(title="Mamba-VMR", version=importlib.metadata.version("mamba-vmr"), docs_url=None, redoc_url=None)
     described = {"dependencies": [Depends(HTTPBearer(auto_error=False))], "responses": {"4XX": {"model": Refusal}}}

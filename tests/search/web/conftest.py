@@ -6,7 +6,7 @@ import httpx
 import pytest
 from mamba_vmr.search.web.server import listen, server_of
 from support.footage import ball, small_library
-from support.videos import ffmpeg
+from support.videos import encode, ffmpeg
 
 MARKUP = "<img src=x onerror=alert(1)>"
 TONE = ["-f", "lavfi", "-i", "sine", "-shortest"]
@@ -22,7 +22,8 @@ def served(sample, tmp_path_factory):
     ffmpeg("-stream_loop", 2, "-i", cartoons[2], *TONE, "-c:v", "mpeg4", "-q:v", 4, folder / f"{MARKUP}.avi")
     cues = "1\n00:00:09,000 --> 00:00:12,000\nThe invoice is overdue &lt;script&gt;\n\n"
     (folder / f"{MARKUP}.srt").write_text(cues + "2\n00:00:40,000 --> 00:00:42,000\nPass the marmalade.\n")
-    ffmpeg("-i", cartoons[3], *TONE, "-c:v", "libx264", "-g", 16, "-c:a", "ac3", folder / "broadcast.mkv")
+    numbered = encode(tmp_path_factory.mktemp("numbered") / "numbered.mp4", "-g", 20, frames=200)
+    ffmpeg("-i", numbered, *TONE, "-c:v", "copy", "-c:a", "ac3", folder / "broadcast.mkv")
     (folder / "broken.mp4").write_text("not a video")
     library = small_library(tmp_path_factory.mktemp("index"))
     library.add(folder)

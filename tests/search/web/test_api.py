@@ -1,3 +1,4 @@
+import gc
 import io
 import itertools
 import json
@@ -8,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import av
 import httpx
+import psutil
 import pytest
 from mamba_vmr.base import limits
 from mamba_vmr.media.clips import write_clip
@@ -170,6 +172,21 @@ def test_abandoned_streams_and_clips_stop(served, monkeypatch):
     with pytest.raises(httpx.ReadTimeout):
         served.api.get(f"videos/{video}/clip?start=0&end=1", timeout=httpx.Timeout(60, read=3))
     wait_for(lambda: len(ended) == limits.STREAMS + 9 and threading.active_count() <= threads + 6)
+
+
+def test_playback_leaves_no_threads_behind(served):
+    def play(times):
+        for _ in range(times):
+            assert served.api.get(f"videos/{served.ids['broadcast.mkv']}/stream?start=15").content
+
+    play(1)
+    threads = psutil.Process().num_threads()
+    gc.disable()  # The command lets it run very seldom.
+    try:
+        play(8)
+        wait_for(lambda: psutil.Process().num_threads() <= threads + 4, 30)
+    finally:
+        gc.enable()
 
 
 def test_a_search_does_not_queue_behind_frames_and_too_many_of_them_are_refused(served, monkeypatch):

@@ -5,6 +5,7 @@ import shutil
 import threading
 from urllib.parse import parse_qs, urlparse
 
+import numpy as np
 import opentimelineio as otio
 import pytest
 from mamba_vmr.search.web import videos
@@ -12,6 +13,7 @@ from mamba_vmr.tasks.engine.children import Child, free_port
 from playwright.sync_api import expect
 from support.footage import CLIP, ball
 from support.projects import BIN
+from support.videos import RATE, number
 
 expect.set_options(timeout=60_000)
 CHOSEN = '.card .open[aria-current="true"]'
@@ -130,27 +132,20 @@ def test_a_converted_film_plays_stops_and_seeks_by_keyboard(served, page):
     assert 9 <= player_reaches(page, "!v.seeking") <= end_s
 
 
-@pytest.mark.parametrize(("name", "route"), [("broadcast.mkv", "stream"), ("monday", "file")])
-def test_the_player_shows_the_frame_that_the_file_has_at_that_time(served, page, name, route):
-    visit(page, served, "q=a fish&top=48")
-    with page.expect_request(re.compile(f"/{route}\\?")) as asked:
-        page.locator(".card .open", has_text=name).first.click()
-    difference = """async (v, url) => {
-        const pixels = (source) => {
-            const pen = new OffscreenCanvas(96, 54).getContext("2d");
-            pen.drawImage(source, 0, 0, 96, 54);
-            return pen.getImageData(0, 0, 96, 54).data;
-        };
-        const [shown, wanted] = [pixels(v), pixels(await createImageBitmap(await (await fetch(url)).blob()))];
-        return shown.reduce((sum, value, index) => sum + (Math.abs(value - wanted[index]) > 60), 0);
+def test_a_repackaged_film_shows_the_frame_that_it_has_at_that_time(served, page):
+    visit(page, served, f"q=stripes&folder={served.folder / 'broadcast.mkv'}")
+    with page.expect_request(re.compile("/stream.*accept=h264")):
+        page.locator(".card .open").first.click()
+    pixels = """(v) => {
+        const pen = new OffscreenCanvas(96, 96).getContext("2d");
+        pen.drawImage(v, -32, 0);
+        return [...pen.getImageData(0, 0, 96, 96).data.filter((_, index) => index % 4 === 0)];
     }"""
     player_reaches(page, "v.readyState > 2")
-    for at_s in (17.57, 1.57):
-        page.locator("#player").evaluate(f"v => {{ v.pause(); v.currentTime = {at_s} }}")
+    for frame in (175, 15):
+        page.locator("#player").evaluate(f"v => {{ v.pause(); v.currentTime = {(frame + 0.5) / RATE} }}")
         player_reaches(page, "!v.seeking && v.readyState > 2")
-        urls = [f"{asked.value.url.split(route)[0]}frame?at={at_s + frames / 8}" for frames in (0, -1, 1)]
-        same, *neighbours = (page.locator("#player").evaluate(difference, url) for url in urls)
-        assert same < min(neighbours)
+        assert number(np.reshape(page.locator("#player").evaluate(pixels), (96, 96))) == frame
 
 
 @pytest.mark.parametrize("width", [380, 760])
