@@ -138,7 +138,7 @@ def _stereo(
         for time_s, frame in alike:
             # Channels without names are separate microphones. FFmpeg would guess a layout and drop its bass channel.
             apart = frame.layout.nb_channels > 2 and frame.layout.name.endswith(" channels")
-            resampler = resampler or av.AudioResampler("flt", None if apart else "stereo", rate)
+            resampler = resampler or av.AudioResampler("flt", None if apart else "stereo", rate, threads=1)
             for part in resampler.resample(frame):
                 samples = np.nan_to_num(part.to_ndarray().reshape(part.samples, -1).T)
                 yield time_s, (samples.sum(0, keepdims=True).repeat(2, 0) if apart else samples).clip(-1, 1)

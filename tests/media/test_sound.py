@@ -1,12 +1,14 @@
 """Sound at its true times. The reference is the `ffmpeg` command's decoding of the undamaged recording."""
 
 import functools
+import gc
 import os
 import subprocess
 import tracemalloc
 
 import av
 import numpy as np
+import psutil
 import pytest
 from mamba_vmr.media.sound import Sound
 from scipy.signal import correlate
@@ -136,3 +138,14 @@ def test_an_hour_without_sound_takes_no_memory(tmp_path):
     tracemalloc.stop()
     assert count / RATE == pytest.approx(3602, abs=0.05)
     assert peak < 2**22
+
+
+def test_decoding_leaves_no_threads_for_the_collector(source):
+    gc.disable()
+    try:
+        before = psutil.Process().num_threads()
+        for _ in range(5):
+            mono(source, end_s=1)
+        assert psutil.Process().num_threads() <= before
+    finally:
+        gc.enable()
