@@ -22,10 +22,10 @@ from .labelled import FOLDER, HALVES, Search, Span, published, searches
 from .measure import real_data, report
 
 ENCODERS = {
-    ENCODER: (0.0, {"searches": 3, "uncut": 2, "activitynet": 1.5, "reels": 1.5}),
-    STAND_IN: (0.3, {"searches": 1.5, "uncut": 1, "activitynet": 2, "reels": 4, "charades": 6}),
+    ENCODER: (0.0, 0.04, {"searches": 3, "uncut": 2, "activitynet": 1.5, "reels": 1.5}),
+    STAND_IN: (0.3, 0.12, {"searches": 1, "uncut": 0.5, "activitynet": 0.5, "reels": 4, "charades": 8}),
 }
-"""The IoU under which a span is a miss, and each set's weight in the fit of spans. CLIP serves the pipeline's recalls."""
+"""For the fit of spans: the IoU that is a miss, the likelihood's weight, and each set's. CLIP serves the pipeline."""
 REELS, TUTORIALS = 20, 20
 LYRICS = ["Oh, you are my {}, all night long", "I left my {} behind when you said goodbye", "Like a {} in the rain"]
 LECTURE = "talks/graph_lecture.mp4"
@@ -42,7 +42,7 @@ def main(work: Path) -> None:
 
 
 def calibrated(work: Path, encoder: str) -> Calibration:
-    (miss, shares), fit = ENCODERS[encoder], HALVES["fit"]
+    (miss, likelihood, shares), fit = ENCODERS[encoder], HALVES["fit"]
     reels = sorted({search.truth[0].video for search in published("reels/train")})[:REELS]
     library = Library(work / "workspace", overrides={"encoder.model": encoder})
     library.index(*fit)
@@ -74,17 +74,17 @@ def calibrated(work: Path, encoder: str) -> Calibration:
     calibration = Calibration({**Calibration.of(encoder).weights, "choice": {"miss": miss}}, vectors)
     sets = {name: known(own) for name, own in sets.items()}
     spans = [Example(asked(s.query), s.truth, [], shares[n] / len(own)) for n, own in sets.items() for s in own]
-    calibration = fit_spans(calibration, index, videos, spans)
+    calibration = fit_spans(calibration, index, videos, spans, likelihood)
 
     fit, reels = fit + list(chatter), reels + list(chatter)
     random, unsubtitled = np.random.default_rng(0), [heard if v == real_data() / LECTURE else v for v in fit]
-    examples = [Example(asked(s.query), s.truth, reels, 0.4) for s in sets["reels"]]
+    examples = [Example(asked(s.query), s.truth, reels, 0.25) for s in sets["reels"][::2]]
     for search in searches("fit"):  # In all 25 minutes, and in a few.
         few = [video for video in fit if random.random() < 0.15 or video in [span.video for span in search.truth[:1]]]
         examples += [Example(asked(search.query), search.truth, *own) for own in [(fit, 1), (few or fit, 0.5)]]
     for search in known(searches("fit", "spoken") + searches("fit", "on_screen")):
         truth = [span._replace(video=heard) if span.video not in unsubtitled else span for span in search.truth]
-        examples += [Example(asked(search.query), *own, 0.7) for own in [(search.truth, fit), (truth, unsubtitled)]]
+        examples += [Example(asked(search.query), *own, 1) for own in [(search.truth, fit), (truth, unsubtitled)]]
         examples.append(Example(asked(search.query), [], list(chatter), 0.5))
     for search in (search for search in seen if len(search.truth) > 1):  # A frame of one occurrence seeks the others.
         video, start_s, end_s = search.truth[0]
@@ -115,9 +115,9 @@ def _chatter(library: Library, queries: list[str]) -> dict[Path, Footage]:
 
 
 def _charades() -> tuple[list[Search], dict[Path, Footage]]:
-    """Every sixth training query, and the published CLIP features of their videos."""
+    """Every third training query, and the published CLIP features of their videos."""
     found, footage = [], {}
-    for line in (real_data() / "charades/train.txt").read_text().splitlines()[::6]:
+    for line in (real_data() / "charades/train.txt").read_text().splitlines()[::3]:
         (name, start_s, end_s), query = line.split("##")[0].split(), line.split("##")[1]
         (rows,) = np.load(file := real_data() / f"charades/features/{name}.npz").values()
         footage[file] = Footage(Samples.even(rows / np.linalg.norm(rows, axis=1, keepdims=True), 1.0, len(rows)))

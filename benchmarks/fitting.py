@@ -22,8 +22,6 @@ from .labelled import Span
 
 SOFTNESS = 0.06
 """A span whose IoU is so much lower counts e times less as the truth."""
-LIKELIHOOD = 0.04
-"""The weight of the truth's likelihood beside the expected IoU. It keeps the chances of spans from being too sure."""
 DECAY = 0.0005
 RANKS = 12
 
@@ -37,8 +35,13 @@ class Example(NamedTuple):
     weight: float
 
 
-def fit_spans(calibration: Calibration, index: Index, videos: list[Path], examples: Sequence[Example]) -> Calibration:
-    """Raises the expected IoU of a span, in the video that holds it."""
+def fit_spans(
+    calibration: Calibration, index: Index, videos: list[Path], examples: Sequence[Example], likelihood: float
+) -> Calibration:
+    """Raises the expected IoU in the video that holds the truth, plus `likelihood` times the truth's log-likelihood.
+
+    The second keeps the chances of spans from being too sure.
+    """
     groups: dict[int, list] = {}
     for question, truth, _, weight in examples:
         footage = Footage(index[videos.index(truth[0].video)].picture)
@@ -61,7 +64,7 @@ def fit_spans(calibration: Calibration, index: Index, videos: list[Path], exampl
             chain = (chain + 1e-30) * is_span
             log_chance = (chain / chain.sum((1, 2), keepdim=True)).where(is_span, 1).log()
             target = (overlap / SOFTNESS).masked_fill(~is_span, -1e4).flatten(1).softmax(1)
-            gain = LIKELIHOOD * (target * log_chance.flatten(1)).sum(1) + (
+            gain = likelihood * (target * log_chance.flatten(1)).sum(1) + (
                 log_chance.exp() * (overlap - miss).clamp_min(0) / (1 - miss) * is_span
             ).sum((1, 2))
             total = total - gain @ weight / sum(each.weight for each in examples)

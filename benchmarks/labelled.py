@@ -7,7 +7,10 @@ from typing import NamedTuple
 from .measure import real_data
 
 FOLDER = Path(__file__).with_name("searches")
-HALVES = {half: [real_data() / name for name in names] for half, names in json.loads((FOLDER / "videos.json").read_text()).items()}  # fmt: skip
+HALVES = {
+    half: [real_data() / name for name in names]
+    for half, names in json.loads((FOLDER / "videos.json").read_text()).items()
+}
 
 
 class Span(NamedTuple):
@@ -23,10 +26,9 @@ class Span(NamedTuple):
         return max((self.shared_s(true) / hull_s for true, hull_s in zip(truth, hulls_s, strict=True)), default=0.0)
 
     def is_right(self, truth: list["Span"]) -> bool:
-        """What a score is the probability of: overlapping the truth, by more than a graze."""
-        return any(
-            self.shared_s(true) > 0.3 * min(self.end_s - self.start_s, true.end_s - true.start_s) for true in truth
-        )
+        """What a score is the probability of: more than grazing the truth, and being at most ten times as long."""
+        shares = [(self.shared_s(true), self.end_s - self.start_s, true.end_s - true.start_s) for true in truth]
+        return any(shared > max(0.3 * min(ours, theirs), 0.1 * ours) for shared, ours, theirs in shares)
 
 
 class Search(NamedTuple):
@@ -46,9 +48,13 @@ def published(name: str) -> list[Search]:
     """A data set's own annotations, such as `uncut/queries`."""
     file = real_data() / f"{name}.jsonl"
     return [
-        Search(row["query"], row["type"], [Span(file.parent / f"videos/{row['vid']}.mp4", *w) for w in row["relevant_windows"]])
+        Search(
+            row["query"],
+            row["type"],
+            [Span(file.parent / f"videos/{row['vid']}.mp4", *w) for w in row["relevant_windows"]],
+        )
         for row in _rows(file)
-    ]  # fmt: skip
+    ]
 
 
 def _rows(file: Path) -> list[dict]:

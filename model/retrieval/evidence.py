@@ -25,9 +25,10 @@ LONGEST_RUN, RUN_S, PAUSE_S = 4, 12, 1.5
 ABSENT, UNQUOTED = -50.0, -8.0
 """The odds of what is not there, and the most for anything but the very words that a text has in quotes."""
 SAYING = re.compile(
-    r"\b(?:sa(?:ys?|id|ying)|(?:tell|talk|speak|ask|explain|mention|answer|discuss|thank|warn|admit)(?:s|ed|ing)?|told)\b"
-    r"(?! (?:to|with|on|into|at)\b|\W*$)",
-    re.IGNORECASE,
+    r"""\b(?: sa(?:ys?|id|ying) | told | (?:hop|describ|argu|promis|apologi[sz]|advis)(?:es|ed)
+        | (?:tell|talk|speak|ask|explain|mention|answer|discuss|thank|warn|admit|recommend|suggest|claim)(?:s|ed|ing)? )\b
+        (?! \s(?:to|with|on|into|at)\b | \W*$)""",
+    re.IGNORECASE | re.VERBOSE,
 )
 """A text that reports what is said, unlike "a man talks to the camera"."""
 
@@ -99,7 +100,9 @@ class Passages:
         if exactly:
             fits = np.abs(first_s - start_s) + np.abs(last_s - end_s) < 0.01
         else:
-            fits = np.minimum(last_s, end_s) - np.maximum(first_s, start_s) > 0.5 * np.minimum(last_s - first_s, end_s - start_s)  # fmt: skip
+            fits = np.minimum(last_s, end_s) - np.maximum(first_s, start_s) > 0.5 * np.minimum(
+                last_s - first_s, end_s - start_s
+            )
         odds = np.where(fits, self.odds[texts], ABSENT)
         return odds.argmax(-1), odds.max(-1)
 
@@ -138,6 +141,7 @@ class Evidence:
                 "best frame": self.cosines[texts, best],
                 "rivals": self._rivals(best),
                 "all frames": (share * self.seen[texts]).sum(-1),
+                "sprawl": np.log1p(np.diff(parts_s)[..., 0].clip(max=60) / 30),
                 "reported": inquiry.reports_speech[texts],
             }
         }

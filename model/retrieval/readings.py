@@ -31,9 +31,13 @@ class Reading:
         self.calibration, self.is_unsplit = evidence.inquiry.calibration, is_unsplit
         # In a chain, an event may be a passage. Alone, a passage is a candidate of its own.
         self._passages = [
-            [(own.times_s[n], own.odds[text, n]) for own in evidence.passages.values() for n in own.best(text, BEST_PASSAGES)]
+            [
+                (own.times_s[n], own.odds[text, n])
+                for own in evidence.passages.values()
+                for n in own.best(text, BEST_PASSAGES)
+            ]
             for text in texts
-        ]  # fmt: skip
+        ]
         also_s = [time_s for some in self._passages for times_s, _ in some for time_s in times_s] * (len(texts) > 1)
         self.lattice = Lattice(evidence.picture, evidence.clips, evidence.curves(texts), also_s)
 
@@ -47,7 +51,9 @@ class Reading:
         steps = [lattice.softmax(weigh("span", features)) for features in self.span_features()]
         if len(steps) > 1 and self.evidence.passages:
             whole_s = np.tile(lattice.edges_s[[0, -1]], (len(steps), 1))
-            for step, seen, some in zip(steps, self.evidence.pictures(self.texts, whole_s)[1], self._passages, strict=True):  # fmt: skip
+            for step, seen, some in zip(
+                steps, self.evidence.pictures(self.texts, whole_s)[1], self._passages, strict=True
+            ):
                 total = np.logaddexp.reduce([seen, *(odds for _, odds in some)])
                 step *= np.exp(seen - total)
                 for times_s, odds in some:

@@ -52,7 +52,9 @@ class Retriever:
         as the metrics of single videos expect.
         """
         ranked = self.candidates(index, question, within, evidence, distinct)
-        chosen = itertools.takewhile(lambda each: each.log_score >= GOOD, ranked) if every else itertools.islice(ranked, top)  # fmt: skip
+        chosen = (
+            itertools.takewhile(lambda each: each.log_score >= GOOD, ranked) if every else itertools.islice(ranked, top)
+        )
         return [each.moment() for each in chosen]
 
     def videos(self, index: Index, question: Question, moments: list[Moment], top: int) -> list[tuple[int, float]]:

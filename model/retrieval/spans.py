@@ -84,6 +84,7 @@ class Lattice:
             "length": np.log(self.length_s),
             "unusual length": np.abs(np.log(self.length_s / TYPICAL_S)),
             "length by duration": np.log(self.length_s) * np.log(self.length_s[0, -1] / 60),
+            "share of the stretch": self.length_s / self.length_s[0, -1],
             "at a change": change + change[:, None],
             "between cuts": np.sqrt(cut * cut[:, None]),
             "at an end": end + end[:, None],
