@@ -64,6 +64,8 @@ def calibrated(work: Path, encoder: str) -> Calibration:
         sets["charades"], imported = _charades()
         footage |= imported
     videos, index = list(footage), Index.of(list(footage.values()))
+    # Nothing is seen in the chatter, so it must not make the library count as larger.
+    index = dataclasses.replace(index, durations_s=index.durations_s * [video not in chatter for video in videos])
     asked = functools.cache(lambda query: ask(query, None, True, library.settings, library.workspace))
 
     def known(some: list[Search]) -> list[Search]:

@@ -65,7 +65,7 @@ def reliability(name: str, asked: list[Search], lists: list[list[Hit]]) -> None:
 
 
 def within_videos(work: Path, name: str) -> None:
-    """Beside the one stretch, as shares of the video, that does best on these very queries; and with a sample a second."""
+    """Beside the share of the video that does best on these very queries, and beside a sample a second."""
     asked, ious = published(name), {}
     videos = [search.truth[0].video for search in asked]
     for sampling in ("shots", "clips"):

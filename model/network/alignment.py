@@ -1,6 +1,6 @@
 """Finds a moment with no weights: the prior's steps are aligned to consecutive stretches of the video.
 
-This is the whole `zero-shot` model, and the trained model's starting point. The constants are the same for all data.
+This is the trained model's starting point. The constants are the same for all data.
 """
 
 from dataclasses import dataclass

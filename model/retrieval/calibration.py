@@ -1,4 +1,4 @@
-"""The weights that turn an encoder's cosines into spans and probabilities. `python -m benchmarks calibrate` fits them."""
+"""The weights that turn cosines into spans and probabilities. `python -m benchmarks calibrate` fits them."""
 
 import dataclasses
 import json

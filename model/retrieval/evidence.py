@@ -26,7 +26,7 @@ ABSENT, UNQUOTED = -50.0, -8.0
 """The odds of what is not there, and the most for anything but the very words that a text has in quotes."""
 SAYING = re.compile(
     r"""\b(?: sa(?:ys?|id|ying) | told | (?:hop|describ|argu|promis|apologi[sz]|advis)(?:es|ed)
-        | (?:tell|talk|speak|ask|explain|mention|answer|discuss|thank|warn|admit|recommend|suggest|claim)(?:s|ed|ing)? )\b
+        | (?:tell|talk|speak|ask|explain|mention|answer|discuss|thank|warn|admit|recommend|claim)(?:s|ed|ing)? )\b
         (?! \s(?:to|with|on|into|at)\b | \W*$)""",
     re.IGNORECASE | re.VERBOSE,
 )

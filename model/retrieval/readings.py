@@ -85,7 +85,7 @@ class Reading:
     def judged(
         self, spans: np.ndarray, first: "Candidate | None" = None, source: Source = "picture"
     ) -> list["Candidate"]:
-        """`spans` are rows as `Chain.best` gives them. None of the picture's scores above the `first` of its stretch."""
+        """`spans` are rows as from `Chain.best`. None of the picture's scores above the `first` of its stretch."""
         inquiry, events = self.evidence.inquiry, len(self.texts)
         parts_s = self.chain.divide(spans[:, :2]) if events > 1 else spans[:, None, :2]
         odds = self._odds(self.texts, parts_s, source)

@@ -19,7 +19,7 @@ TYPICAL_S = 6.0
 FULL_CHANGE = 0.3
 """One less the cosine of two unrelated shots."""
 COSINE_NOISE, NEAR = 0.01, 0.02
-"""The first keeps a stretch that never changes from looking varied. A frame within the second of the best is near it."""
+"""The first keeps a stretch that never changes from looking varied. The second is what counts as near the peak."""
 NEVER = 1e-12
 """The weight of an event that has no time of its own, so that any span can be divided."""
 

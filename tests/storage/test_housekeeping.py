@@ -70,15 +70,18 @@ def test_a_workspace_of_every_released_format_opens_whole(archive, tmp_path):
     project = Project(tmp_path)
     expected = json.loads((tmp_path / "expected.json").read_text())
     assert json.loads(json.dumps(project.content())) == expected
-    # A newer splitter reads the queries once more. Where it agrees, no row that follows from them is computed again.
-    assert computed(project.run()).keys() <= {"decompose"}
-    assert json.loads(json.dumps(project.content())) == expected
-    # Its checkpoint still gives the same answers.
-    shutil.rmtree(tmp_path / "workspace/tables/evaluate")
-    assert list(computed(project.run())) == ["evaluate"]
-    assert json.loads(json.dumps(project.content()))["metrics"] == [
-        [*row[:5], pytest.approx(row[5], abs=0.1), row[6]] for row in expected["metrics"]
-    ]
+    # A newer splitter reads the queries once more, and a newer retriever answers them. Nothing else is computed again.
+    assert computed(project.run()).keys() <= {"decompose", "evaluate"}
+    content = json.loads(json.dumps(project.content()))
+    assert content | {"metrics": None} == expected | {"metrics": None}
+
+    def first_answers(metrics):
+        return {tuple(row[:5]): row[5] for row in metrics if "svmr" in row and row[4].startswith(("R1@", "mIoU"))}
+
+    # Its checkpoint still gives the same first answer in each video.
+    assert first_answers(expected["metrics"]) and first_answers(content["metrics"]) == pytest.approx(
+        first_answers(expected["metrics"]), abs=0.1
+    )
 
 
 @pytest.mark.parametrize("part", ["build", "queries"])

@@ -8,9 +8,7 @@ from mamba_vmr.tasks.pipeline.predict import prediction_pipeline, write_predicti
 @pytest.mark.parametrize("preset", ["zero-shot", "default"])
 def test_the_corpus_answers_of_predict_are_the_hits_of_search(built, preset, tmp_path):
     checkpoint = built.run().checkpoint if preset == "default" else None
-    settings = built.settings(
-        f"model.preset={preset}", "evaluation.splits=['train']" if checkpoint is None else "train.seed=0"
-    )
+    settings = built.settings(f"model.preset={preset}")
     pipeline = prediction_pipeline(settings, built.workspace, "train", out := tmp_path / "answers.json")
     pipeline.run()
     write_predictions(pipeline, "train", "tvr", out)
