@@ -140,12 +140,13 @@ def test_an_hour_without_sound_takes_no_memory(tmp_path):
     assert peak < 2**22
 
 
-def test_decoding_leaves_no_threads_for_the_collector(source):
+def test_decoding_leaves_no_threads_for_the_collector(source, tmp_path):
+    path = film(tmp_path / "a.mp4", source, seconds=2)
     gc.disable()
     try:
         before = psutil.Process().num_threads()
         for _ in range(5):
-            mono(source, end_s=1)
+            mono(path, end_s=1)
         assert psutil.Process().num_threads() <= before
     finally:
         gc.enable()
