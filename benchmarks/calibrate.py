@@ -84,6 +84,10 @@ def calibrated(work: Path, encoder: str) -> Calibration:
     for search in searches("fit"):  # In all 25 minutes, and in a few.
         few = [video for video in fit if random.random() < 0.15 or video in [span.video for span in search.truth[:1]]]
         examples += [Example(asked(search.query), search.truth, *own) for own in [(fit, 1), (few or fit, 0.5)]]
+    absent = [search.query for search in searches("fit") if not search.truth]
+    for number, search in enumerate([s for s in searches("fit") if s.kind in ("object", "action", "speech")][::2]):
+        pair = [search.query, absent[number % len(absent)]][:: (-1) ** number]  # One event is there, and one is not.
+        examples.append(Example(asked(", then ".join(pair)), [], fit, 1))
     for search in known(searches("fit", "spoken") + searches("fit", "on_screen")):
         truth = [span._replace(video=heard) if span.video not in unsubtitled else span for span in search.truth]
         examples += [Example(asked(search.query), *own, 1) for own in [(search.truth, fit), (truth, unsubtitled)]]

@@ -26,11 +26,11 @@ def unit(vectors):
     return (vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)).astype(np.float16)
 
 
-def described(thing):
-    return unit(TEXT + 0.22 * THINGS[thing] + 0.02 * FRAME)
+def described(thing, aptness=0.22):
+    return unit(TEXT + aptness * THINGS[thing] + 0.02 * FRAME)
 
 
-RETRIEVER = Retriever(dataclasses.replace(CALIBRATION, rivals=np.stack([described(n) for n in range(100)])))
+RETRIEVER = Retriever(dataclasses.replace(CALIBRATION, rivals=np.stack([described(n // 5, 0.11) for n in range(500)])))
 
 
 def lines(*said):
