@@ -137,6 +137,7 @@ def _deinterlaced(frames: Iterable[Frame]) -> Iterator[Frame]:
             yield from alike
             continue
         graph, waiting = av.filter.Graph(), []
+        graph.threads = 1  # Its threads would live until Python collects the graph, which refers to itself.
         source = graph.add_buffer(width=width, height=height, format=pixel_format, time_base=MILLISECOND)
         graph.link_nodes(source, graph.add("bwdif", "mode=send_frame"), graph.add("buffersink")).configure()
         for frame in itertools.chain(alike, [None]):
