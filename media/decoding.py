@@ -41,7 +41,7 @@ class Frame(NamedTuple):
 class Decoder:
     """It passes over what is damaged. Its attributes tell of what it has read so far.
 
-    `duration_s` is the video's, if an earlier pass has found it. `rough` is for pictures that will be scaled down.
+    `duration_s` is the video's, if an earlier pass has found it. `rough` is for previews: its pictures drift a little.
     """
 
     def __init__(self, container: InputContainer, duration_s: float | None = None, rough: bool = False) -> None:

@@ -43,7 +43,7 @@ def sample_video(
 ) -> Iterator[Sample]:
     """Those taken at `from_s` or later. They are the same wherever decoding starts."""
     with open_video(source) as container:
-        decoder, painter = Decoder(container, rough=by_shots), Painter(LARGE_SIDE if by_shots else None)
+        decoder, painter = Decoder(container), Painter(LARGE_SIDE if by_shots else None)
         if by_shots:
             plan = between_cuts(clip_seconds) if decoder.is_large else None
             frames = with_cuts(decoder.frames(max(0.0, from_s - clip_seconds - CONTEXT_S), plan=plan))
