@@ -3,8 +3,8 @@
 import json
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
-from mamba_vmr.model.retrieval.hits import EVIDENCE
 from mamba_vmr.search import Library
 
 from .measure import real_data, report
@@ -12,6 +12,12 @@ from .measure import real_data, report
 VIDEOS = ("talks/*.mp4", "films/sintel_trailer.mp4", "activitynet/videos/*.mp4")
 FOLDER = Path(__file__).with_name("searches")
 SLACK_S = 1.0
+RUNS: dict[str, tuple[str, dict[str, Any]]] = {
+    "spoken, in the talks and the trailer": ("spoken", {"exclude": "v_*"}),
+    "spoken, among all 13 videos": ("spoken", {}),
+    "spoken, by speech alone": ("spoken", {"in_": "speech"}),
+    "shown": ("on_screen", {}),
+}
 
 
 def main(work: Path) -> None:
@@ -22,10 +28,10 @@ def main(work: Path) -> None:
             (folder / video.name).symlink_to(video)
     library = Library(work / "words/library")
     library.index(folder)
-    for name, evidence in (("spoken", EVIDENCE), ("spoken", ["speech"]), ("on_screen", EVIDENCE)):
+    for title, (name, options) in RUNS.items():
         asked, right, starting = Counter(), Counter(), Counter()
         for search in map(json.loads, (FOLDER / f"{name}.jsonl").read_text().splitlines()):
-            hits = library.search(search["query"], top=1, in_=evidence)
+            hits = library.search(search["query"], top=1, **options)
             lines = [line for hit in hits for line in (hit.subtitles if name == "spoken" else hit.on_screen)]
             spans = [
                 (true["start_s"] - SLACK_S, true["end_s"] + SLACK_S)
@@ -40,5 +46,4 @@ def main(work: Path) -> None:
             if not is_right:
                 print(f"  missed {search['query']!r}", *(f"{h.video.name} {h.start_s} {h.matched}" for h in hits))
         for group, count in sorted(asked.items()):
-            what = f"{name} in {', '.join(evidence)}; {group}"
-            report(what, searches=count, first=right[group] / count, starts=starting[group] / count)
+            report(f"{title}; {group}", searches=count, first=right[group] / count, starts=starting[group] / count)
