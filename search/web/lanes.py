@@ -5,6 +5,7 @@ Work stops when its client leaves.
 
 import asyncio
 import contextlib
+import ctypes
 import functools
 import gc
 import logging
@@ -71,13 +72,18 @@ class Lanes:
         threading.Thread(target=self._collect, daemon=True).start()
 
     def _collect(self) -> None:
-        """PyAV's filters and resamplers hold threads, in reference cycles too small to set off Python's collector."""
+        """PyAV's filters and resamplers hold threads, in reference cycles too small to set off Python's collector.
+
+        glibc also keeps the frames that each thread has freed, until it is told to give them back.
+        """
+        trim = getattr(ctypes.CDLL(None), "malloc_trim", lambda _: 0)
         process, threads = psutil.Process(), 0
         while True:
             time.sleep(COLLECT_EVERY_S)
             if process.num_threads() != threads:
                 self.frames.give_way()
                 gc.collect()
+                trim(0)
             threads = process.num_threads()
 
 
