@@ -23,7 +23,7 @@ from .measure import real_data, report
 
 ENCODERS = {
     ENCODER: (0.0, 0.04, {"searches": 3, "uncut": 2, "activitynet": 1.5, "reels": 1.5}),
-    STAND_IN: (0.3, 0.12, {"searches": 1, "uncut": 0.5, "activitynet": 0.5, "reels": 4, "charades": 8}),
+    STAND_IN: (0.3, 0.12, {"searches": 1, "uncut": 0.5, "activitynet": 1.3, "reels": 4, "charades": 8}),
 }
 """For the fit of spans: the IoU that is a miss, the likelihood's weight, and each set's. CLIP serves the pipeline."""
 REELS, TUTORIALS = 20, 20
@@ -80,7 +80,7 @@ def calibrated(work: Path, encoder: str) -> Calibration:
 
     fit, reels = fit + list(chatter), reels + list(chatter)
     random, unsubtitled = np.random.default_rng(0), [heard if v == real_data() / LECTURE else v for v in fit]
-    examples = [Example(asked(s.query), s.truth, reels, 0.25) for s in sets["reels"][::2]]
+    examples = [Example(asked(s.query), s.truth, reels, shares["reels"] / 4) for s in sets["reels"][::2]]
     for search in searches("fit"):  # In all 25 minutes, and in a few.
         few = [video for video in fit if random.random() < 0.15 or video in [span.video for span in search.truth[:1]]]
         examples += [Example(asked(search.query), search.truth, *own) for own in [(fit, 1), (few or fit, 0.5)]]

@@ -146,7 +146,7 @@ def _features(hit: Candidate) -> list[dict[str, Features]]:
             if place is not None:
                 event[part] = {name: np.broadcast_to(value, shape)[place] for name, value in features.items()}
 
-    note("hit", hit.hit, hit.hit["behind"].shape, [(hit.row, 0)] * len(texts))
+    note("hit", hit.hit, (1,), [0] * len(texts))
     if hit.source == "picture" and evidence.inquiry.sees:
         kind = "like" if evidence.inquiry.question.is_like else "picture"
         note(kind, evidence.pictures(texts, hit.parts_s)[0][kind], texts.shape, list(range(len(texts))))

@@ -9,7 +9,7 @@ from mamba_vmr.search import Hit, Library
 from .labelled import HALVES, Search, Span, published, searches
 from .measure import report
 
-BINS = (0, 0.2, 0.35, 0.5, 0.7, 0.9, 1)
+BINS = (0, 0.25, 0.5, 0.7, 0.9, 1)
 
 
 def main(work: Path) -> None:

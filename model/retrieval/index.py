@@ -128,7 +128,7 @@ class Track(Generic[T]):
     @functools.cached_property
     def words(self: "Track[Lines]") -> Words:
         """Of all lines, counted through the videos in their order."""
-        return Words(pa.chunked_array([self.read(video).texts for video in np.flatnonzero(self.places[:, 1])]))
+        return Words(pa.chunked_array([self.read(video).texts for video in self.places[:, 1].nonzero()[0].tolist()]))
 
     @functools.cached_property
     def _whole(self) -> "_Stack":

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -16,7 +16,7 @@ from .spans import Chain, Lattice
 BEST_PASSAGES = 4
 FEW = 4
 """So many spans of a stretch are judged at a time, until some are weak."""
-GOOD = float(np.log(0.35))
+GOOD = float(np.log(0.25))
 """Under this chance a hit is weak, and an event is not found. To miss a right hit is worse than to see a wrong one."""
 
 Source = Literal["picture", "passage", "network"]
@@ -70,6 +70,9 @@ class Reading:
         while some := list(itertools.islice(spans, FEW if distinct else 100)):
             found = self.judged(np.array(some), first)
             first = first or found[0]
+            if not distinct:  # Other spans of one moment have the same evidence, so their overlap orders them.
+                lead = first.log_score - first.log_overlap
+                found = [replace(each, log_score=lead + each.log_overlap) for each in found]
             yield from found
             if not distinct or max(each.log_score for each in found[-2:]) < GOOD:
                 return
@@ -89,12 +92,10 @@ class Reading:
         inquiry, events = self.evidence.inquiry, len(self.texts)
         parts_s = self.chain.divide(spans[:, :2]) if events > 1 else spans[:, None, :2]
         odds = self._odds(self.texts, parts_s, source)
-        best = first.log_overlap if first else spans[0, 2]
         hit = {
             "library": np.log(np.clip(inquiry.searched_s, 300, 7200) / 1800),
             "in a chain": np.log(events),
             "unsplit": float(self.is_unsplit),
-            "behind": np.logaddexp(spans[:, 2:] - best, -5).clip(max=0),
         }
         chances = log_chance(odds + self.calibration.weigh("hit", hit))
         if self.is_unsplit:  # It counts only where it describes the part better than any of its events does.
@@ -105,8 +106,8 @@ class Reading:
         if source == "picture":
             scores = np.minimum(scores, (first.log_score if first else scores[0]) - 1e-6 * np.arange(len(spans)))
         return [
-            Candidate(self, *spans[n].tolist(), parts_s[n], chances[n], float(scores[n]), source, hit, n)
-            for n in range(len(spans))
+            Candidate(self, start_s, end_s, log_overlap, parts_s[n], chances[n], float(scores[n]), source, hit)
+            for n, (start_s, end_s, log_overlap) in enumerate(spans.tolist())
         ]
 
     def _odds(self, texts: np.ndarray, parts_s: np.ndarray, source: Source) -> np.ndarray:
@@ -135,7 +136,6 @@ class Candidate:
     log_score: float
     source: Source
     hit: Features
-    row: int
 
     def repeats(self, other: "Candidate") -> bool:
         """Whether the two share over half of the shorter one."""
@@ -166,4 +166,5 @@ class Candidate:
         ]
         matched = [kind for kind, own in odds.items() if (own >= enough).any()]
         score, weak = float(np.exp(self.log_score)), self.log_score < GOOD
-        return Moment(reading.video, start_s, end_s, score, weak, events, *lines.values(), matched, reading.relevance)
+        said, written = lines.values()
+        return Moment(reading.video, start_s, end_s, score, weak, events, said, written, matched, reading.relevance)

@@ -118,7 +118,7 @@ class Retriever:
             grids = [stretch.footage.on_grid(model.inputs.clip_seconds) for stretch in offered]
             logits = match(model, grids, arrays)
             # The network knows neither on-screen text nor exact words, so stretches that hold them come first.
-            order = np.lexsort((-logits, [not stretch.is_worded for stretch in offered]))
+            order = np.lexsort(np.array([-logits, [not stretch.is_worded for stretch in offered]]))
             for some in np.split(order, range(self.shortlist, len(order), self.shortlist)):
                 moments, passages = [], []
                 for n, (spans, curve) in zip(

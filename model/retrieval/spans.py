@@ -127,7 +127,7 @@ class Chain:
             expected = (ious - miss).clip(0) @ chance[truths] / (1 - miss) + 1e-300
             for place in np.argsort(-expected, kind="stable"):
                 if is_free[best := some[place]]:
-                    yield start[best], end[best], np.log(expected[place])
+                    yield float(start[best]), float(end[best]), float(np.log(expected[place]))
                     is_free &= iou(start[best], end[best], start, end) <= overlap
 
     def divide(self, spans_s: np.ndarray) -> np.ndarray:

@@ -102,4 +102,4 @@ def _extent(picture: Samples, at_s: float, probe: np.ndarray | None) -> tuple[fl
     good = np.flatnonzero(curve >= curve[peak] - TOLERANCE)
     runs = np.split(good, 1 + np.flatnonzero(edges_s[good[1:]] - edges_s[good[:-1] + 1] > MARGIN_S / 2))
     run = next(run for run in runs if run[-1] >= peak)
-    return edges_s[run[0]], edges_s[run[-1] + 1]
+    return float(edges_s[run[0]]), float(edges_s[run[-1] + 1])

@@ -158,6 +158,11 @@ def test_every_occurrence_comes_once_also_from_more_videos_than_the_shortlist():
     assert sorted(places(search(videos, question(1), every=True))) == expected
 
 
+def test_a_short_occurrence_is_not_outshone_by_a_long_one():
+    footage = video(*filler(3), (1, 25), *filler(6), (1, 1), *filler(2))
+    assert places(search([footage], question(1), every=True)) == [(0, 15, 40), (0, 70, 71)]
+
+
 def test_an_example_finds_the_other_shots_of_its_set_up():
     footage, empty = video((1, 4), (2, 5), (1, 6), (3, 4), (1, 2)), question(0).arrays
     asked = Question("", [""], QueryArrays(empty.texts, 0 * empty.sentences, footage.picture.vectors[:1]), is_like=True)
@@ -187,7 +192,7 @@ def test_hits_are_ordered_distinct_and_the_same_whatever_top_is_and_a_filter_equ
     assert hits and search(videos, asked, 5, retriever) == hits[:5]
     assert [hit.score for hit in hits] == sorted((hit.score for hit in hits), reverse=True)
     for rank, hit in enumerate(hits):
-        assert 0 <= hit.start_s < hit.end_s <= videos[hit.video].picture.edges_s[-1] and hit.weak == (hit.score < 0.35)
+        assert 0 <= hit.start_s < hit.end_s <= videos[hit.video].picture.edges_s[-1] and hit.weak == (hit.score < 0.25)
         assert all(hit.start_s <= event.start_s < event.end_s <= hit.end_s for event in hit.events)
         for other in (other for other in hits[:rank] if other.video == hit.video):
             shorter_s = min(hit.end_s - hit.start_s, other.end_s - other.start_s)
