@@ -15,7 +15,7 @@ from .spans import Chain, Lattice
 
 BEST_PASSAGES = 4
 FEW = 4
-"""So many spans of a stretch are judged at a time, until some are weak."""
+"""So many spans of a stretch are judged at a time."""
 GOOD = float(np.log(0.25))
 """Under this chance a hit is weak, and an event is not found. To miss a right hit is worse than to see a wrong one."""
 
@@ -61,12 +61,13 @@ class Reading:
         return Chain(lattice, steps, np.exp(weigh("gap", lattice.gap_features())))
 
     def candidates(self, distinct: bool) -> Iterator["Candidate"]:
-        """The likeliest spans, and further ones for as long as they are good."""
+        """The likeliest spans. If the first is good, further ones until they are weak and no peak is left out."""
         if len(self.texts) == 1:
             yield from self.passages()
         if not self.evidence.inquiry.sees and len(self.texts) == 1:
             return
         spans, first = self.chain.best(0.0 if distinct else 0.7, self.calibration.weights["choice"]["miss"]), None
+        peaks_s = self.evidence.picture.edges_s[:-1][self.lattice.nearness.max(0) > 0.5]
         while some := list(itertools.islice(spans, FEW if distinct else 100)):
             found = self.judged(np.array(some), first)
             first = first or found[0]
@@ -74,7 +75,9 @@ class Reading:
                 lead = first.log_score - first.log_overlap
                 found = [replace(each, log_score=lead + each.log_overlap) for each in found]
             yield from found
-            if not distinct or max(each.log_score for each in found[-2:]) < GOOD:
+            for each in found:
+                peaks_s = peaks_s[(peaks_s < each.start_s) | (peaks_s >= each.end_s)]
+            if not distinct or first.log_score < GOOD or not (len(peaks_s) or found[-1].log_score >= GOOD):
                 return
 
     def passages(self) -> list["Candidate"]:
