@@ -1,16 +1,10 @@
-"""Search: a warm query over 1,000 hours, the memory of indexing, and a repeated command."""
+"""Search: the memory of indexing, and a repeated command."""
 
 import sys
 import tempfile
-from collections.abc import Iterable
 from pathlib import Path
-from unittest import mock
 
-import numpy as np
-import torch
 from mamba_vmr.search import Library
-from mamba_vmr.tasks.retrieval.asking import ask
-from mamba_vmr.tasks.video.embed_videos import EmbedVideos
 
 from .inputs import film
 from .labelled import published
@@ -37,8 +31,6 @@ def main(work: Path) -> None:
     loading = seconds(lambda: process(sys.executable, "-c", LOAD_MODELS, library.settings.encoder.model))
     report("a repeated command, in seconds", command=command, models=loading, beyond=command - loading)
 
-    for hours in (100, 1000):
-        warm_query(work, hours)
     indexing(work)
 
 
@@ -47,32 +39,3 @@ def indexing(work: Path) -> None:
         with tempfile.TemporaryDirectory() as empty:
             took, peak = process(sys.executable, "-c", INDEX, empty, film(work, 240, length_s))
         report(f"indexing {length_s} s of 240p", seconds=took, peak_GB=peak)
-
-
-def warm_query(work: Path, hours: int) -> None:
-    """Each video is an hour of random features, stored as CLIP's would be."""
-    random = np.random.default_rng(0)
-    base = random.standard_normal((7200, 512), np.float32) / 512**0.5
-
-    def stand_in(_: EmbedVideos, rows: list) -> Iterable[dict]:
-        for start in random.integers(3600, size=len(rows)):
-            yield {"vectors": base[start : start + 3600], "clips": 3600, "clip_seconds": 1.0, "duration_s": 3600.0}
-
-    with tempfile.TemporaryDirectory(dir=work) as name:
-        for number in range(hours):
-            Path(name, f"{number}.mp4").write_text(str(number))
-        library = Library(Path(name, ".workspace"), overrides={"run.shard_rows": 20})
-        with (
-            mock.patch.object(EmbedVideos, "compute", stand_in),
-            mock.patch("mamba_vmr.tasks.tracks.spoken.ReadTrack.read", return_value={"lines": 0}),
-        ):
-            library.add(name)
-        opening = seconds(lambda: library.add(name), 1, False)
-        ours = seconds(lambda: library.search(QUERY), 7)
-        text = seconds(lambda: ask(QUERY, None, False, library.settings, library.workspace), 7)
-        matrix = torch.from_numpy(
-            np.fromfile(library.workspace.cache / "vectors/embed-videos.vectors.f16", np.float16)
-        ).view(-1, 512)
-        one_pass = seconds(lambda: matrix @ matrix[0], 7)
-    figures = {"query": ours, "text_encoding": text, "one_pass": one_pass, "passes": (ours - text) / one_pass}
-    report(f"a warm query over {hours} hours, in seconds", **figures, opening=opening)
