@@ -29,13 +29,14 @@ def adopt(built_once, tmp_path):
     return adopt
 
 
-def test_a_checkpoints_inputs_are_adopted(adopt):
+def test_a_checkpoints_inputs_are_adopted(adopt, built_once, tmp_path):
     assert adopt.about["sampling"] == "clips"
-    other = {"name": "some/encoder", "identity": ["some/encoder", "v2"]}
+    (own := tmp_path / "encoder").mkdir()
+    other = {"name": str(own), "identity": built_once.workspace.hashes.of(own)}
     encoders = adopt.about["encoders"] | {"clips": other, "text": other}
     settings = adopt(prior="none", sampling="shots", encoders=encoders)
     assert (settings.prior.source, settings.video.sampling) == ("none", "shots")
-    assert (settings.encoder.model, settings.encoder.revision) == ("some/encoder", "v2")
+    assert settings.encoder.model == str(own)
     assert settings.dataset.clip_seconds == adopt.about["inputs"]["clip_seconds"]
     assert adopt(format=1, sampling=None).video.sampling == "clips"
 
