@@ -110,4 +110,4 @@ def stills(tmp_path_factory):
         d.EulerDiscreteScheduler(prediction_type="v_prediction"),
         t.CLIPImageProcessor(),
     ).save_pretrained(video)
-    return [f"prior.image_model={image}", f"prior.svd_model={video}", "prior.height=16", "prior.width=16"]
+    return [f"prior.image_model={image}", f"prior.svd_model={video}", "prior.height=32", "prior.width=48"]
