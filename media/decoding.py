@@ -161,5 +161,5 @@ class Decoder:
             return
         except av.FFmpegError as error:
             # Several formats report the end of a file that was cut short as an input error, as a failing disk does.
-            if isinstance(error, OSError | MemoryError) and place < self.container.size - 2**20:
+            if isinstance(error, OSError | MemoryError) and place < (self.container.size or 0) - 2**20:
                 raise

@@ -14,7 +14,7 @@ class Hit:
     score: float
     """From 0 to 1: the chance that it is right."""
     weak: bool
-    """Whether it is more likely a mere nearest neighbour than a match."""
+    """Whether it is likely a mere nearest neighbour, and no match."""
     events: list[TimedEvent]
     """The query's events, each with its part of the moment."""
     subtitles: list[TimedText]

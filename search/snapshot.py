@@ -86,7 +86,7 @@ class Snapshot:
     @functools.cached_property
     def pending(self) -> dict[str, int]:
         """How many videos wait for each track. One that was tried in vain is skipped instead."""
-        counts = dict.fromkeys(EVIDENCE, 0)
+        counts: dict[str, int] = dict.fromkeys(EVIDENCE, 0)
         for file, record in self.entries.values():
             if file.presence == Presence.HERE and (not record or record.keys):
                 counts["picture"] += not record or record.subtitles is None

@@ -32,7 +32,7 @@ class Predictions(NamedTuple):
     def scores(self) -> dict[str, Scores]:
         """For each task, over the queries that have its annotations."""
         timed = np.flatnonzero([bool(query.spans) for query in self.queries])
-        queries = [self.queries[n] for n in timed]
+        queries = [self.queries[n] for n in timed.tolist()]
         found = {
             task: Scores.of(task, ranking if len(timed) == len(self.queries) else ranking.take(timed), queries)
             for task, ranking in self.rankings.items()

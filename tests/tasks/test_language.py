@@ -43,8 +43,8 @@ def test_a_long_prompt_is_cut_to_t5s_tokens_and_the_query_survives(fresh):
 
     kept = [("Supercalifragilistic </s> expialidocious words. " * 20, "he talks")] * 3
     row = Fuse(fresh.settings(), fresh.workspace).fuse(("Ann waves", ["Ann waves"], kept))
-    tokens = AutoTokenizer.from_pretrained("google-t5/t5-small")(row["prompt"]).input_ids
-    assert row["prompt"].startswith("Ann waves.") and row["cut"] and 200 < len(tokens) == row["tokens"] <= 226
+    tokens = AutoTokenizer.from_pretrained("google-t5/t5-small")(row.prompt).input_ids
+    assert row.prompt.startswith("Ann waves.") and row.cut and 200 < len(tokens) == row.tokens <= 226
     assert tokens.count(1) == 1
 
 
