@@ -23,6 +23,8 @@ from support.footage import CLIP, ball, small_library, watch_decoding
 from support.projects import command
 from support.videos import ffmpeg
 
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
 
 @pytest.fixture
 def footage(tmp_path):
@@ -160,7 +162,7 @@ def test_a_kill_keeps_the_finished_videos_and_the_start_of_a_long_one(footage, p
         "mamba_vmr.tasks.video.embed.embed_video", lambda *given: starts.append(given[-1]) or embed_video(*given)
     )
     (library := small_library(place)).add(footage)
-    assert len(starts) == 1 and starts[0] >= 100 and first(library, "yellow").duration_s == 200
+    assert len(starts) == 1 and starts[0] >= 100 and library.status().hours == round(206 / 3600, 4)
 
 
 @pytest.mark.parametrize("large_bytes", [0, tracks.LARGE_BYTES], ids=["hashed while decoded", "hashed first"])
@@ -246,8 +248,9 @@ def test_the_catalog_does_not_grow_with_each_change(indexed, footage, place):
     assert sum(file.stat().st_size for file in (place / "libraries").iterdir()) <= size + 8192
 
 
-def test_a_library_of_format_1_opens_with_nothing_decoded_or_heard_again(tmp_path, monkeypatch):
-    shutil.unpack_archive(Path(__file__).parents[1] / "fixtures/library-format-1.tar.gz", tmp_path, filter="data")
+@pytest.mark.parametrize("archive", sorted(FIXTURES.glob("library-format-*")), ids=lambda file: file.name)
+def test_a_library_of_every_format_opens_with_nothing_decoded_or_heard_again(archive, tmp_path, monkeypatch):
+    shutil.unpack_archive(archive, tmp_path, filter="data")
     place, decoded = tmp_path / "workspace", watch_decoding(monkeypatch)
     monkeypatch.setattr(Transcribe, "compute", lambda *_: pytest.fail("heard again"))
     gc(place)

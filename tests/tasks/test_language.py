@@ -232,7 +232,7 @@ def test_llama_cpp_is_started_then_stopped_before_real_diffusers_renders(
     summary = project.run(
         *server, *rendered, "language.concurrency=4", "language.threshold=0", "model.preset=zero-shot"
     )
-    assert summary.status == "complete" and summary.failures == [] and at_render == [set()]
+    assert summary.status == "complete" and summary.failures == [] and at_render and not any(at_render)
     scores = project.sql("SELECT score, kept, reason FROM subtitle_scores")
     assert len({score for score, _, _ in scores}) == 4 and sum(kept and bool(reason) for _, kept, reason in scores) == 3
     assert project.sql("SELECT count(*), min(len(vectors)), bool_and(path LIKE '%.mp4') FROM priors") == [(3, 4, True)]

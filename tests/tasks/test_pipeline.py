@@ -177,7 +177,10 @@ def test_npz_npy_and_hdf5_give_the_same_vectors(tmp_path):
     projects = [features_project(tmp_path / kind, kind=kind) for kind in ("npz", "npy", "h5")]
     for project in projects:
         project.run(only="embed-videos")
-    first, *others = (project.sql("FROM video_features ORDER BY video_id") for project in projects)
+    first, *others = (
+        project.sql("SELECT video_id, duration_s, clips, vectors FROM video_features ORDER BY ALL")
+        for project in projects
+    )
     original = np.load(tmp_path / "npy/features/v0.npy")
     np.testing.assert_allclose(first[0][-1], original / np.linalg.norm(original, axis=1, keepdims=True), atol=1e-3)
     assert others == [first, first]

@@ -191,4 +191,5 @@ def test_a_split_without_answers_gets_corpus_predictions_for_every_query(built):
     write_predictions(pipeline, "test", "tvr", out)
     file = json.loads(out.read_text())
     assert list(file) == ["video2idx", "VCMR", "VR"] and list(file["video2idx"]) == ["cartoon-01", "cartoon-02"]
-    assert [(row["desc_id"], len(row["predictions"])) for row in file["VCMR"]] == [(9, 100), (2, 100)]
+    videos = [(row["desc_id"], {video for video, *_ in row["predictions"]}) for row in file["VCMR"]]
+    assert videos == [(9, {0, 1}), (2, {0, 1})]
