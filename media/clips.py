@@ -25,6 +25,8 @@ from .sound import Sound
 
 MILLISECOND = Fraction(1, 1000)
 AUDIO_RATE = 48000
+AAC = {"b": "256k", "aac_pns": "0"}
+"""By default, FFmpeg spends 128 kb/s and replaces wind and hiss with noise of its own."""
 BT709 = 1
 
 
@@ -48,7 +50,7 @@ def write_clip(
         pictures = clip_frames(decoder, start_s, end_s, 8192)
         first = next(pictures)
         video = add_h264(out, decoder, first, {"preset": "veryfast", "crf": "18"})
-        audio = out.add_stream("aac", AUDIO_RATE, layout="stereo") if sound.tracks else None
+        audio = out.add_stream("aac", AUDIO_RATE, AAC, layout="stereo") if sound.tracks else None
         sounds = sound.frames(start_s, end_s, AUDIO_RATE) if audio else ()
         for frame in heapq.merge([first], pictures, sounds, key=lambda frame: frame.time or 0):
             out.mux(video.encode(frame) if isinstance(frame, av.VideoFrame) else audio.encode(frame) if audio else [])
