@@ -44,7 +44,7 @@ def gc(
     is_library = not workspace and not Path("workspace").exists() and default_workspace().exists()
     store = open_workspace(str(default_workspace()) if is_library else workspace, must_exist=True)
 
-    def find_deleted() -> dict[str, Path]:
+    def find_deleted() -> dict[str, Path | None]:
         deleted, unseen = deleted_videos(Catalog(store))
         for folder in unseen:
             say(f"{folder} cannot be seen, so its index is kept; `mamba-vmr forget` it if it is gone for good")

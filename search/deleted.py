@@ -8,17 +8,15 @@ from ..storage.catalog import Catalog
 from .scanning import is_visible, list_videos
 
 
-def deleted_videos(catalog: Catalog) -> tuple[dict[str, Path], list[Path]]:
+def deleted_videos(catalog: Catalog) -> tuple[dict[str, Path | None], list[Path]]:
     """Each content that is in none of its places any more, with a path; and the folders that cannot be seen.
 
-    A file of the same size that is not indexed yet may be the video under a new name, and so keeps it.
+    A file of the same size that is not indexed yet may be the video under a new name, and so keeps it. The beginning
+    of a video that has since been indexed whole is gone too, but has no path.
     """
     roots, contents = list(catalog.roots()), catalog.contents()
-    identified = {
-        path: contents[path]
-        for path, (file, _) in catalog.entries(roots).items()
-        if path in contents and file.is_unchanged()
-    }
+    unchanged = [file for file, _ in catalog.entries(roots).values() if file.is_unchanged()]
+    identified = {file.path: contents[file.path] for file in unchanged if file.path in contents}
     wanted, sightings = set(identified.values()), catalog.sightings()
     names = {content: Path(os.fsdecode(path)) for content, path, _, _ in sightings if content not in wanted}
     doubtful = [
@@ -36,4 +34,6 @@ def deleted_videos(catalog: Catalog) -> tuple[dict[str, Path], list[Path]]:
         unseen |= hidden
         if hidden or size is None or size in sizes:
             names.pop(content, None)
-    return names, [folder for folder in sorted(unseen) if unseen.isdisjoint(folder.parents)]
+    beginnings = {file.stand_in for file in unchanged}
+    deleted = {content: None if content in beginnings else place for content, place in names.items()}
+    return deleted, [folder for folder in sorted(unseen) if unseen.isdisjoint(folder.parents)]

@@ -62,7 +62,7 @@ def collect(
     renders: bool = False,
     keep: int = 2,
     grace_s: float = 10,
-    deleted_videos: Callable[[], Mapping[str, Path]] = dict,
+    deleted_videos: Callable[[], Mapping[str, Path | None]] = dict,
     announce: Callable[[Plan], None] = lambda _: None,
 ) -> list[Garbage]:
     """Find the garbage, `announce` it and, if told to, delete it. Renders count as garbage only with `renders`."""
@@ -90,7 +90,7 @@ def kept_builds(workspace: Workspace, keep: int) -> list[manifests.BuildRecord]:
     return kept
 
 
-def _plan(workspace: Workspace, renders: bool, keep: int, deleted: Mapping[str, Path]) -> Plan:
+def _plan(workspace: Workspace, renders: bool, keep: int, deleted: Mapping[str, Path | None]) -> Plan:
     kept, notes = kept_builds(workspace, keep), []
     old = [record for record in manifests.records(workspace) if record not in kept]
     needed, unwanted = set(), set()
@@ -135,7 +135,9 @@ def _plan(workspace: Workspace, renders: bool, keep: int, deleted: Mapping[str, 
         Garbage("local caches", len(cached), sum(file.stat().st_size for file in cached)),
     ]
     builds = folders("old builds", "builds", [record.build_id for record in old])
-    videos = Garbage("deleted videos", len(names := sorted(set(map(str, deleted.values())))), names=names)
+    videos = Garbage(
+        "deleted videos", len(names := sorted({str(path) for path in deleted.values() if path})), names=names
+    )
     return Plan(loose, rows, rewrites, builds, videos, list(deleted), notes)
 
 

@@ -7,6 +7,7 @@ from datetime import date
 
 import pytest
 from mamba_vmr.search import UserError, indexer, watcher
+from mamba_vmr.search.deleted import deleted_videos
 from mamba_vmr.search.tracks import Tracks
 from mamba_vmr.tasks.engine.runner import Observer
 from support.footage import CLIP, ball, small_library, watch_decoding
@@ -161,3 +162,5 @@ def test_the_watcher_waits_for_a_copy_and_lets_a_new_file_go_before_a_long_one(t
     # The long video's beginning could be searched before its end was decoded.
     assert any(0 < status.hours * 3600 < 199 and status.videos == 1 for status in steps)
     assert steps[-1].hours * 3600 == pytest.approx(202, abs=0.5)
+    # `gc` may free that beginning, but must not call the video deleted.
+    assert list(deleted_videos(library._catalog)[0].values()) == [None]
