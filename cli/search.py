@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from ..base import limits
 from ..base.errors import UserError
 from .library import Checkpoint, Language, Paths, Transcribe, name_skipped, open_library
 from .options import Json, Place, Set
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 def search(
     query: str,
     paths: Paths = None,
-    top: Annotated[int, typer.Option(min=1, max=1000, help="How many moments.")] = 5,
+    top: Annotated[int, typer.Option(min=1, max=limits.HITS, help="How many moments.")] = 5,
     all: Annotated[bool, typer.Option("--all", help="Every good moment, in place of the best few.")] = False,
     like: Annotated[Path | None, typer.Option(help="A picture or a clip that the moment looks like.")] = None,
     in_: Annotated[str, typer.Option("--in", help="Which evidence counts.")] = "picture,speech,text",

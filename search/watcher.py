@@ -35,9 +35,9 @@ class Watcher(Indexer):
         while True:
             self._look()
             self._has_news, self._queued = False, set(self.due("picture"))
-            if track := next((track for track in wanted if self.due(track)), None):
+            if job := next(((track, files) for track in wanted if (files := self.due(track))), None):
                 with contextlib.suppress(Pause):
-                    self.work(track, self.due(track))
+                    self.work(*job)
             else:
                 self._say(next(iter(self._problems.values()), None))
                 time.sleep(max(0.0, self._next_look - time.monotonic()))

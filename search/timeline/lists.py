@@ -6,6 +6,7 @@ OpenTimelineIO's EDL adapter writes no sound and no `FCM` line, and takes all 29
 import csv
 import io
 
+from ...base.spreadsheets import as_cell
 from .sequence import Edit, Event, as_text
 
 COLUMNS = "number,name,file,start_s,end_s,frame_rate,start_frame,end_frame,source_in,source_out,record_in,record_out"
@@ -31,9 +32,8 @@ def table(edit: Edit) -> str:
     rows.writerow(COLUMNS.split(","))
     for number, event in enumerate(edit.events, 1):
         rate, frames = event.master.base.rate, [n - event.master.first for n in (event.source.start, event.source.stop)]
-        name = "'" * event.name.lstrip().startswith(tuple("=+-@")) + event.name  # Or a spreadsheet would run it.
         numbers = [*(round(float(frame / rate), 3) for frame in frames), f"{float(rate):.5g}", *frames]
-        rows.writerow([number, name, as_text(event.master.path), *numbers, *_timecodes(event, edit)])
+        rows.writerow([number, as_cell(event.name), as_text(event.master.path), *numbers, *_timecodes(event, edit)])
     return "\ufeff" + text.getvalue()
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import jinja2
 
+from ...base.spreadsheets import as_cell
 from ...storage.outputs import Outputs
 from ...storage.workspace import Workspace
 from ..engine.config import stated
@@ -110,8 +111,7 @@ def _axis(top: float, whole: bool = False) -> list[float]:
 
 def _to_csv(rows: Table) -> bytes:
     def as_text(value: Any) -> Any:
-        """A spreadsheet would run text that starts like a formula."""
-        return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
+        return as_cell(value) if isinstance(value, str) else value
 
     writer = csv.DictWriter(text := io.StringIO(), list(dict.fromkeys(name for row in rows for name in row)))
     writer.writeheader()
