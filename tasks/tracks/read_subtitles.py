@@ -31,7 +31,7 @@ class ReadSubtitles(LinesStage):
         with contextlib.suppress(OSError):
             if (size := path.stat().st_size) > limits.SUBTITLE_BYTES:
                 return demand.add(printable(path), ["over the limit", size, printable(path)], path)
-        return self._ask(demand, path, None, path)
+        return self.ask_for_file(demand, path)
 
     def read(self, source: Any) -> Result[Lines]:
         try:
@@ -44,13 +44,9 @@ class ReadSubtitles(LinesStage):
     def _lines(self, source: Any) -> list[Line]:
         return read_subtitles(source) if isinstance(source, Path) else tidy(source, "TVQA file")
 
-    def _ask(self, demand: Demand, path: Path, part: Any, source: Any) -> str:
-        """A row that was misread gives way to one with another key, so that what was made from it does too."""
-        key = self.ask_for_file(demand, path, part, source)
-        if (texts := _doubtful(self.table).get(key)) and (is_telemetry(texts) or _is_garbled(texts, source)):
-            del demand.rows[key]
-            return self.ask_for_file(demand, path, [part, "again"], source)
-        return key
+    def was_misread(self, key: str, source: Any) -> bool:
+        texts = _doubtful(self.table).get(key, [])
+        return bool(texts) and (is_telemetry(texts) or _is_garbled(texts, source))
 
 
 class ReadTrack(ReadSubtitles):
@@ -62,7 +58,7 @@ class ReadTrack(ReadSubtitles):
         return ["track", language_code(self.settings.dataset.subtitle_language)]
 
     def ask_for_track(self, demand: Demand, source: tuple[Path, int]) -> str:
-        return self._ask(demand, *source, source)
+        return self.ask_for_file(demand, *source, source)
 
     def _lines(self, source: tuple[Path, int]) -> list[Line]:
         from ...media.text_tracks import read_text_track

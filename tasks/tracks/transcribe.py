@@ -9,7 +9,6 @@ from ...media.subtitle_files import language_code
 from ...model.encoders.hub import fetching
 from ...storage.tables import open_table
 from ..engine import residents
-from ..engine.demand import Demand
 from ..engine.models import pinned
 from ..engine.pieces import Piece, in_pieces
 from ..engine.shards import FAILURES
@@ -33,15 +32,9 @@ class Transcribe(LinesStage):
     def typical_seconds(self) -> float:
         return 20
 
-    def ask_for_file(
-        self, demand: Demand, path: Path, part: Any = None, input: Any = None, subject: object = None
-    ) -> str:
+    def was_misread(self, key: str, source: Any) -> bool:
         """Workspace format 1 recorded one damaged packet as a failure for good. Such a file is tried once more."""
-        key = super().ask_for_file(demand, path, part, input, subject)
-        if key in self._failed:
-            del demand.rows[key]
-            return super().ask_for_file(demand, path, [part, "again"], input, subject)
-        return key
+        return key in self._failed
 
     @functools.cached_property
     def _failed(self) -> set[str]:

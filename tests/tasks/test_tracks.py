@@ -11,6 +11,7 @@ from mamba_vmr.storage.workspace import Workspace
 from mamba_vmr.tasks.engine.demand import Demand, Ledger
 from mamba_vmr.tasks.engine.runner import Observer, ensure
 from mamba_vmr.tasks.engine.settings import DatasetSettings, EncoderSettings, Settings
+from mamba_vmr.tasks.engine.stage import Stage
 from mamba_vmr.tasks.tracks.choose import choose_subtitles
 from mamba_vmr.tasks.tracks.read_screen import ReadScreen
 from mamba_vmr.tasks.tracks.read_subtitles import ReadSubtitles, ReadTrack
@@ -233,7 +234,7 @@ def chosen(video, workspace, duration_s=8):
 
 
 def store_as_format_1(stage, video, texts, part=None):
-    key, times = stage.ask_for_file(Demand(stage, Ledger()), video, part), [1.0] * len(texts)
+    key, times = Stage.ask_for_file(stage, Demand(stage, Ledger()), video, part), [1.0] * len(texts)
     row = {"key": key, "variant": stage.variant, "lines": len(texts), "texts": texts}
     stage.table.commit([row | {"starts_s": times, "ends_s": times}], stage.schema())
     return key
