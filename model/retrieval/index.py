@@ -1,12 +1,11 @@
 """An Index is an immutable snapshot of videos, with a track for each kind of evidence. Videos are known by number."""
 
 import functools
-import sys
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
+import numkong
 import numpy as np
 import pyarrow as pa
 
@@ -16,7 +15,6 @@ from .sketch import Sketch
 from .words import Words
 
 T = TypeVar("T")
-FEW_NUMBERS = 2**25
 CELL = 32
 """The first pass offers the best of every so many rows, so that one long moment does not fill its list."""
 FEWEST_READS = 4096
@@ -236,11 +234,8 @@ def pairs(rows: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def dot(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:
-    """In the matrix's own precision. In half precision PyTorch is ten times as fast, but takes a second to import."""
-    vector = vector.astype(matrix.dtype)
-    if matrix.size <= FEW_NUMBERS and "torch" not in sys.modules:
-        return (matrix.astype(np.float32) @ vector.astype(np.float32)).astype(matrix.dtype).astype(np.float32)
-    import torch
-
-    with warnings.catch_warnings(action="ignore"):  # PyTorch warns of any read-only array.
-        return (torch.from_numpy(matrix) @ torch.from_numpy(vector)).float().numpy()
+    """In half precision, NumPy is ten times as slow, and PyTorch takes a second to import."""
+    products = np.zeros(len(matrix), np.float32)
+    if matrix.size:
+        numkong.dot(matrix, vector.astype(matrix.dtype), out=products)
+    return products

@@ -1,7 +1,19 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from mamba_vmr.model.retrieval import index, sketch
 from mamba_vmr.model.retrieval.index import Track
+
+
+@given(st.integers(0, 70), st.sampled_from([1, 7, 384, 768]), st.integers(0, 2**32))
+def test_a_rows_product_is_exact_and_does_not_depend_on_its_neighbours(rows, width, seed):
+    random = np.random.default_rng(seed)
+    matrix, vector = (random.normal(0, width**-0.5, shape).astype(np.float16) for shape in ((rows, width), width))
+    matrix.flags.writeable = False
+    products = index.dot(matrix, vector.astype(np.float32))
+    np.testing.assert_allclose(products, matrix.astype(float) @ vector.astype(float), atol=1e-6)
+    assert products.tolist() == [index.dot(row[None], vector)[0] for row in matrix]
 
 
 @pytest.mark.parametrize("filtered", [False, True])
