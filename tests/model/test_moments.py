@@ -122,6 +122,35 @@ def test_a_model_trained_on_short_videos_works_on_long_ones():
     np.testing.assert_allclose([found[:1, :2] for found in locate(model.eval(), pairs)], truth, atol=1.5)
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("design", [d for d in DESIGNS if d.get("preset") != "zero-shot"], ids=str)
+def test_on_cuda_a_model_learns_in_bfloat16_and_answers_as_on_a_cpu(design):
+    model, random = model_of(WIDTH, members=1, **design).cuda().train(), np.random.default_rng(0)
+
+    def example():
+        before, after = random.integers(3, 40, 2).tolist()
+        scenes = [(random.integers(3, WIDTH), before), (1, 5), (2, 4), (random.integers(3, WIDTH), after)]
+        return (video(*scenes, lines=[(2, 1, 2)]), query(1, 2)), [[before, before + 9.0]]
+
+    def on_cuda(pairs, truth):
+        return tuple(part.to("cuda") for part in (*batch(pairs), torch.tensor(truth), torch.arange(len(pairs))))
+
+    steps = [on_cuda(*zip(*(example() for _ in range(8)), strict=True)) for _ in range(80)]
+    model.fit_statistics(step[:2] for step in steps)
+    model.fit_regressions(steps[:10], 80)
+    optimizer = torch.optim.AdamW(model.parameters(), 2e-3, fused=True)
+    for step in steps:
+        with torch.autocast("cuda", torch.bfloat16):
+            loss = model(*step)
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+    pairs, truth = zip(*(example() for _ in range(8)), strict=True)
+    found = np.array([moments[:1] for moments in locate(model.eval(), pairs, 1)])
+    np.testing.assert_allclose(found[..., :2], truth, atol=2)
+    np.testing.assert_allclose(found, locate(model.cpu(), pairs, 1), atol=0.05)
+
+
 @pytest.mark.parametrize("preset", ["default", "paper"])
 def test_a_moment_that_covers_its_whole_video_has_a_finite_loss(preset):
     model = model_of(preset=preset).train()
