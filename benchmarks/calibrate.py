@@ -26,7 +26,7 @@ ENCODERS = {
     STAND_IN: (0.3, 0.12, {"searches": 1, "uncut": 0.5, "activitynet": 1.3, "reels": 4, "charades": 8}),
 }
 """For the fit of spans: the IoU that is a miss, the likelihood's weight, and each set's. CLIP serves the pipeline."""
-REELS, TUTORIALS = 20, 20
+TUTORIALS = 20
 LYRICS = ["Oh, you are my {}, all night long", "I left my {} behind when you said goodbye", "Like a {} in the rain"]
 LECTURE = "talks/graph_lecture.mp4"
 LATE = ("G2AMK", "LEG82")
@@ -43,7 +43,7 @@ def main(work: Path) -> None:
 
 def calibrated(work: Path, encoder: str) -> Calibration:
     (miss, likelihood, shares), fit = ENCODERS[encoder], HALVES["fit"]
-    reels = sorted({search.truth[0].video for search in published("reels/train")})[:REELS]
+    reels = sorted({search.truth[0].video for search in published("reels/train")})
     library = Library(work / "workspace", overrides={"encoder.model": encoder})
     library.index(*fit)
     library.add(*reels)
@@ -73,14 +73,18 @@ def calibrated(work: Path, encoder: str) -> Calibration:
 
     rivals = [text.strip() for line in (FOLDER / "rivals.txt").open() if line[0] != "#" for text in line.split(";")]
     vectors = picture_encoder(library.settings, library.workspace).embed_texts(rivals)
-    calibration = Calibration({**Calibration.of(encoder).weights, "choice": {"miss": miss}}, vectors)
+    weights = Calibration.of(encoder).weights
+    calibration = Calibration({**weights, "choice": {**weights["choice"], "miss": miss}}, vectors)
     sets = {name: known(own) for name, own in sets.items()}
     spans = [Example(asked(s.query), s.truth, [], shares[n] / len(own)) for n, own in sets.items() for s in own]
     calibration = fit_spans(calibration, index, videos, spans, likelihood)
 
-    fit, reels = fit + list(chatter), reels + list(chatter)
+    fit = fit + list(chatter)
     random, unsubtitled = np.random.default_rng(0), [heard if v == real_data() / LECTURE else v for v in fit]
-    examples = [Example(asked(s.query), s.truth, reels, shares["reels"] / 4) for s in sets["reels"][::2]]
+    folders = {reel: own + list(chatter) for own in (reels[::2], reels[1::2]) for reel in own}
+    examples = [Example(asked(s.query), s.truth, folders[s.truth[0].video], shares["reels"] / 6) for s in sets["reels"]]
+    for search in seen:  # Without the videos that show it, it is absent.
+        examples.append(Example(asked(search.query), [], list(set(fit) - {span.video for span in search.truth}), 0.3))
     for search in searches("fit"):  # In all 25 minutes, and in a few.
         few = [video for video in fit if random.random() < 0.15 or video in [span.video for span in search.truth[:1]]]
         examples += [Example(asked(search.query), search.truth, *own) for own in [(fit, 1), (few or fit, 0.5)]]

@@ -45,7 +45,8 @@ def fit_spans(
     groups: dict[int, list] = {}
     for question, truth, _, weight in examples:
         footage = Footage(index[videos.index(truth[0].video)].picture)
-        evidence = Evidence(Inquiry(question, calibration, 0, True, Retriever.prior_share), footage, {})
+        inquiry = Inquiry(question, calibration, 0, True, Retriever.prior_share)
+        evidence = Evidence(inquiry, footage, {}, footage.picture.edges_s[-1])
         reading = Reading(0, evidence, list(range(1, len(question.events) + 1)))
         lattice, true = reading.lattice, np.array([span[1:] for span in truth if span.video == truth[0].video]).T
         overlap = iou(lattice.edges_s[:, None, None], lattice.edges_s[:, None], *true).max(2)

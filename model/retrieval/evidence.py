@@ -4,7 +4,6 @@ A question's texts are numbered: 0 is the whole query, and its events follow. Od
 """
 
 import functools
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -12,6 +11,7 @@ import numpy as np
 
 from ...base.quotes import quoted
 from .calibration import Calibration, Features, log_chance
+from .cues import reports_speech, stated_place
 from .index import Footage, Lines
 from .question import Question
 
@@ -20,17 +20,12 @@ NEUTRAL_SHARE = 0.6
 LIKE_GAIN = 0.3
 """Cosines between pictures spread about three times as far as those between a picture and a text."""
 RIVALS = 5
+POOLING, CONTEST = 0.03, 0.01
+"""In cosines: how far a frame falls behind before it counts e times less in its span, and a rival against a text."""
 LONGEST_RUN, RUN_S, PAUSE_S = 4, 12, 1.5
 """A thought may run over so many spoken lines and seconds, if no longer a pause parts them."""
 ABSENT, UNQUOTED = -50.0, -8.0
 """The odds of what is not there, and the most for anything but the very words that a text has in quotes."""
-SAYING = re.compile(
-    r"""\b(?: sa(?:ys?|id|ying) | told | (?:hop|describ|argu|promis|apologi[sz]|advis)(?:es|ed)
-        | (?:tell|talk|speak|ask|explain|mention|answer|discuss|thank|warn|admit|recommend|claim)(?:s|ed|ing)? )\b
-        (?! \s(?:to|with|on|into|at)\b | \W*$)""",
-    re.IGNORECASE | re.VERBOSE,
-)
-"""A text that reports what is said, unlike "a man talks to the camera"."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +49,11 @@ class Inquiry:
 
     @functools.cached_property
     def reports_speech(self) -> np.ndarray:
-        return np.array([bool(SAYING.search(text)) for text in self.texts])
+        return np.array([reports_speech(text) for text in self.texts])
+
+    @functools.cached_property
+    def places(self) -> np.ndarray:
+        return np.array([stated_place(text) for text in self.texts])
 
     def odds(self, kind: str, features: Features, texts: np.ndarray) -> np.ndarray:
         """Words in quotes are found only by those words."""
@@ -110,14 +109,15 @@ class Passages:
 class Evidence:
     """`parts_s` are (..., 2) times, and `texts` says which text each is meant to hold."""
 
-    def __init__(self, inquiry: Inquiry, footage: Footage, exact: Mapping[str, np.ndarray]) -> None:
-        self.inquiry, self.picture = inquiry, footage.picture
+    def __init__(self, inquiry: Inquiry, footage: Footage, exact: Mapping[str, np.ndarray], duration_s: float) -> None:
+        """`duration_s` is that of the whole video."""
+        self.inquiry, self.picture, self.duration_s = inquiry, footage.picture, duration_s
         self.clips = self.picture.vectors.astype(np.float32)
         self.passages = {kind: Passages(inquiry, kind, getattr(footage, kind), exact[kind]) for kind in exact}
         texts = inquiry.question.arrays.texts.astype(np.float32)
         cosines = texts @ self.clips.T if inquiry.sees else np.zeros((len(texts), len(self.clips)))
-        self.cosines, self.neutral = cosines[:-1], cosines[-1]
-        self.seen = self._unless_blank(self.cosines - NEUTRAL_SHARE * self.neutral)
+        self.neutral = cosines[-1]
+        self.seen = self._unless_blank(cosines[:-1] - NEUTRAL_SHARE * self.neutral)
 
     def curves(self, texts: Sequence[int]) -> np.ndarray:
         """(texts, samples): how well each sample fits each text and its share of the prior."""
@@ -134,32 +134,43 @@ class Evidence:
     def pictures(self, texts: np.ndarray, parts_s: np.ndarray) -> tuple[dict[str, Features], np.ndarray, np.ndarray]:
         """The features of each part as `picture` and as `like`, its odds, and the time of its best sample."""
         inquiry, edges_s, question = self.inquiry, self.picture.edges_s, self.inquiry.question
-        share, best = self._samples(texts, parts_s)
+        inside_s, best = self._samples(texts, parts_s)
+        seen, peak = self.seen[texts], self.seen[texts, best]
+        # Each part as one vector, to which the frames that fit its text add most.
+        pooled = (inside_s * np.exp((seen - peak[..., None]).clip(max=0) / POOLING)) @ self.clips
+        own, rivals = self._cosines(texts, pooled / np.linalg.norm(pooled, axis=-1, keepdims=True).clip(1e-9))
         features = {
             "picture": {
                 "bias": 1.0,
-                "best frame": self.cosines[texts, best],
-                "rivals": self._rivals(best),
-                "all frames": (share * self.seen[texts]).sum(-1),
-                "sprawl": np.log1p(np.diff(parts_s)[..., 0].clip(max=60) / 30),
+                "frames": own,
+                "rivals": np.sort(rivals)[..., -RIVALS:].mean(-1),
+                "outdone": np.log1p(np.exp((rivals - own[..., None]) / CONTEST, dtype=float).sum(-1)),
+                "behind": peak - seen.max(-1),
+                "variety": 1 - np.linalg.norm(inside_s @ self.clips, axis=-1) / inside_s.sum(-1).clip(1e-9),
                 "reported": inquiry.reports_speech[texts],
             }
         }
         odds = inquiry.odds("picture", features["picture"], texts)
+        odds = odds + inquiry.calibration.weights["choice"]["misplaced hit"] * self.misplaced(texts, parts_s)
         if question.is_like:
             features["like"] = {"bias": 1.0, "best frame": self._alike[best]}
             odds = odds + inquiry.prior_share * (inquiry.calibration.weigh("like", features["like"]) - odds)
         middles_s = ((edges_s[best] + edges_s[best + 1]) / 2).clip(parts_s[..., 0], parts_s[..., 1])
         return features, np.where(self.picture.blank[best] | (not inquiry.sees), ABSENT, odds), middles_s
 
+    def misplaced(self, texts: np.ndarray, parts_s: np.ndarray) -> np.ndarray:
+        """The share of the video between each part and the start or end at which its text says that it lies."""
+        places, shares = self.inquiry.places[texts], parts_s / self.duration_s
+        return (places < 0) * shares[..., 0] + (places > 0) * (1 - shares[..., 1])
+
     def _samples(self, texts: np.ndarray, parts_s: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each sample's share of each part, and each part's best sample."""
+        """Each sample's seconds in each part, and each part's best sample."""
         edges_s = self.picture.edges_s
         inside_s = (np.minimum(parts_s[..., 1:], edges_s[1:]) - np.maximum(parts_s[..., :1], edges_s[:-1])).clip(0)
         # A sample belongs to a part that holds half of it, or of which it is the most.
         inside = inside_s >= np.minimum(np.diff(edges_s) / 2, inside_s.max(-1, keepdims=True))
         best = np.where(inside, self._alike if self.inquiry.question.is_like else self.seen[texts], -np.inf).argmax(-1)
-        return inside_s / inside_s.sum(-1, keepdims=True).clip(1e-9), best
+        return inside_s.astype(np.float32), best
 
     @functools.cached_property
     def _alike(self) -> np.ndarray:
@@ -167,12 +178,12 @@ class Evidence:
         assert prior is not None
         return self._unless_blank((prior.astype(np.float32) @ self.clips.T).max(0, keepdims=True))[0]
 
-    def _rivals(self, samples: np.ndarray) -> np.ndarray:
-        """How well the best other descriptions fit each of `samples`."""
-        if (rivals := self.inquiry.calibration.rivals) is None or not self.inquiry.sees:
-            return self.neutral[samples]
-        unique, places = np.unique(samples, return_inverse=True)
-        return np.partition(self.clips[unique] @ rivals.T, -RIVALS)[:, -RIVALS:].mean(1)[places]
+    def _cosines(self, texts: np.ndarray, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Of each vector to its text, and to the other descriptions."""
+        if not self.inquiry.sees:
+            return np.zeros(vectors.shape[:-1]), np.zeros((*vectors.shape[:-1], 1))
+        own, rivals = self.inquiry.question.arrays.texts.astype(np.float32), self.inquiry.calibration.rivals
+        return (vectors * own[texts]).sum(-1), vectors @ (own[-1:] if rivals is None else rivals).T
 
     def _unless_blank(self, curves: np.ndarray) -> np.ndarray:
         return np.where(self.picture.blank, curves.min(1, keepdims=True) - 0.02, curves)

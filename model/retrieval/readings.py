@@ -48,7 +48,12 @@ class Reading:
     @functools.cached_property
     def chain(self) -> Chain:
         lattice, weigh = self.lattice, self.calibration.weigh
-        steps = [lattice.softmax(weigh("span", features)) for features in self.span_features()]
+        spans_s = np.stack(np.meshgrid(lattice.edges_s, lattice.edges_s, indexing="ij"), -1)
+        misplaced = self.calibration.weights["choice"]["misplaced span"]
+        steps = [
+            lattice.softmax(weigh("span", features) + misplaced * self.evidence.misplaced(text, spans_s))
+            for text, features in zip(self.texts, self.span_features(), strict=True)
+        ]
         if len(steps) > 1 and self.evidence.passages:
             whole_s = np.tile(lattice.edges_s[[0, -1]], (len(steps), 1))
             for step, seen, some in zip(

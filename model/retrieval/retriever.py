@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 MATCHED = 10
 """A trained matcher chooses each stretch from so many of the first pass."""
+SURENESS = 2
+"""A network that is sure of a span is likelier to be in the right video, so its best expected overlap counts again."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -128,7 +130,7 @@ class Retriever:
                     times_s = (start_s + grids[n].clock.to_seconds(np.arange(len(curve)) + 0.5)).round(3)
                     reading.relevance = list(zip(times_s.tolist(), curve.astype(float).round(3).tolist(), strict=True))
                     own = reading.judged(spans + np.array([start_s, start_s, 0]), source="network")
-                    moments += [(logits[n] + each.log_overlap, each) for each in own]
+                    moments += [(logits[n] + SURENESS * own[0].log_overlap + each.log_overlap, each) for each in own]
                     if offered[n].is_worded or not model.inputs.sentence_width:
                         whole = Reading(reading.video, reading.evidence, [0])
                         passages += [each for each in whole.passages() if each.log_score >= GOOD]
@@ -153,7 +155,8 @@ class Retriever:
 
 def _readings(inquiry: Inquiry, stretch: Stretch) -> list[Reading]:
     """The events in order, and the unsplit query. Without a prior there is only the query."""
-    evidence, events = Evidence(inquiry, stretch.footage, stretch.exact), len(inquiry.question.events)
+    evidence = Evidence(inquiry, stretch.footage, stretch.exact, stretch.duration_s)
+    events = len(inquiry.question.events)
     if inquiry.question.arrays.prior is None or events == 1:
         return [Reading(stretch.video, evidence, [0])]
     return [Reading(stretch.video, evidence, list(range(1, events + 1))), Reading(stretch.video, evidence, [0], True)]

@@ -21,6 +21,8 @@ FIRST_COUNT = 200
 
 class Stretch(NamedTuple):
     video: int
+    duration_s: float
+    """Of the whole video."""
     footage: Footage
     exact: dict[str, np.ndarray]
     """For each track that has lines here, (texts, lines): how much of each text's wording a line has."""
@@ -85,7 +87,7 @@ def stretches(
             rows = {kind: getattr(footage, kind).during(*part.edges_s[[0, -1]]) for kind in wordings}
             lines = {kind: getattr(footage, kind).take(own) for kind, own in rows.items() if len(own)}
             exact = {kind: wordings[kind].of(video)[:, rows[kind]] for kind in lines}
-            yield Stretch(video, Footage(part, **lines), exact, worded)
+            yield Stretch(video, float(picture.edges_s[-1]), Footage(part, **lines), exact, worded)
         if all(len(peaks) < count for _, _, peaks in lists):
             return
         count *= 4

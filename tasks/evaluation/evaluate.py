@@ -48,7 +48,7 @@ class Evaluate(Stage[Asked, Answers]):
     """It binds `(item, "svmr")` and `(item, "corpus")`."""
 
     name = "evaluate"
-    version = 3
+    version = 4
     needs = ("train",)
     output = Answers
     most_rows = 2000

@@ -11,8 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from mamba_vmr.model.network.config import Inputs, NetworkConfig
 from mamba_vmr.model.network.moments import MomentModel
+from mamba_vmr.model.retrieval import batches
 from mamba_vmr.model.retrieval.arrays import QueryArrays
 from mamba_vmr.model.retrieval.calibration import Calibration
+from mamba_vmr.model.retrieval.cues import stated_place
 from mamba_vmr.model.retrieval.index import Footage, Index, Lines, Samples
 from mamba_vmr.model.retrieval.question import Question
 from mamba_vmr.model.retrieval.retriever import Retriever
@@ -163,6 +165,33 @@ def test_a_short_occurrence_is_not_outshone_by_a_long_one():
     assert places(search([footage], question(1), every=True)) == [(0, 15, 40), (0, 70, 71)]
 
 
+def test_a_long_still_shot_is_not_outranked_by_a_short_near_miss():
+    near_miss = video((2, 2))
+    near_miss.picture.vectors[:] = unit(FRAME + 0.9 * THINGS[1] + 0.44 * THINGS[2])
+    assert places(search([near_miss, video((1, 200))], question(1), 1)) == [(1, 0, 200)]
+
+
+@pytest.mark.parametrize("between", [8, 700])
+@pytest.mark.parametrize(("text", "is_late"), [("the opening titles", False), ("titles at the end of the film", True)])
+def test_a_query_that_names_the_start_or_the_end_gets_that_occurrence_first(text, is_late, between):
+    film = video((1, 5), *filler(between), (1, 5))
+    hits = search([film], question(1, texts=[text]), 2)
+    assert [hit.start_s for hit in hits] == sorted([0, 5 + 5 * between], reverse=is_late) and not hits[0].weak
+
+
+@pytest.mark.parametrize(
+    ("place", "texts"),
+    [
+        (-1, ["Opening credits", "an intro with a logo", "the video begins with a map", "a toast at the very start"]),
+        (1, ["the last shot", "In the end, she waves", "a logo appears to close the clip", "near the end of the talk"]),
+        (0, ["a boat at the end of a pier", "opening a door", "she introduces him", "at the starting line"]),
+        (0, ["the opening shot or the closing shot", "he starts the video camera", "in the end zone"]),
+    ],
+)
+def test_only_a_place_in_the_video_counts_as_stated(place, texts):
+    assert [stated_place(text) for text in texts] == [place] * len(texts)
+
+
 def test_an_example_finds_the_other_shots_of_its_set_up():
     footage, empty = video((1, 4), (2, 5), (1, 6), (3, 4), (1, 2)), question(0).arrays
     asked = Question("", [""], QueryArrays(empty.texts, 0 * empty.sentences, footage.picture.vectors[:1]), is_like=True)
@@ -209,6 +238,17 @@ def test_a_checkpoints_matcher_chooses_the_video():
         retriever.model.matcher.clip_in.weight[0] = torch.from_numpy(THINGS[3])
         retriever.model.matcher.query_in.bias[0] = 100
     assert search(videos, question(1), 1, retriever)[0].video == 1
+
+
+def test_a_video_with_one_sure_span_outranks_a_slightly_better_match_with_a_vague_one(monkeypatch):
+    def locate(_, pairs, count):
+        overlaps = [0.8 if len(video.clips) == 10 else 0.4 for video, _ in pairs]
+        return [batches.Located(np.array([[0, 5, np.log(overlap)]]), np.zeros(10)) for overlap in overlaps]
+
+    monkeypatch.setattr(batches, "locate", locate)
+    monkeypatch.setattr(batches, "match", lambda _, videos, query: np.array([len(own.clips) for own in videos]))
+    assert [hit.video for hit in search([video((1, 11)), video((1, 10))], question(1), 2, trained())] == [1, 0]
+    assert [hit.video for hit in search([video((1, 14)), video((1, 10))], question(1), 2, trained())] == [0, 1]
 
 
 def test_another_encoder_still_ranks_and_is_known_not_to_be_calibrated():
