@@ -4,17 +4,19 @@
 """
 
 import json
+import multiprocessing
 import os
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import psutil
-from mamba_vmr.model.retrieval.index import Track
+from mamba_vmr.model.retrieval.evidence import NEUTRAL_SHARE
+from mamba_vmr.model.retrieval.index import dot
+from mamba_vmr.model.retrieval.stretches import FIRST_COUNT
 from mamba_vmr.search import Library
 from mamba_vmr.search.scanning import scan
 from mamba_vmr.search.snapshot import joined
@@ -25,6 +27,7 @@ from mamba_vmr.tasks.engine.encoders import picture_encoder
 from mamba_vmr.tasks.retrieval.keys import VideoKeys
 from mamba_vmr.tasks.video.embed_videos import VideoVectors
 
+from .labelled import FOLDER
 from .measure import COMMAND, process, real_data, report, seconds
 
 HOURS = int(os.environ.get("MAMBA_VMR_BENCHMARK_HOURS", 10_000))
@@ -106,23 +109,30 @@ def stocked(folder: Path, footage: Footage, files: int, duration_s: float) -> Li
 
 def many_hours(folder: Path, footage: Footage) -> None:
     library = stocked(folder, footage, HOURS, 3600)
-    lines = (Path(__file__).with_name("searches") / "searches.jsonl").read_text().splitlines()
-    queries = [json.loads(line)["query"] for line in lines[::12]]
-    started = time.perf_counter()
-    library.search(queries[0])
-    first = time.perf_counter() - started
-    quick = library._latest().index.picture
-    exact = Track(quick.flat, quick.places, quick.read, quick.blanks)
+    report(f"packing and sketching {HOURS} hours", seconds=seconds(lambda: library.search("a dog"), 1, False))
+    with multiprocessing.get_context("spawn").Pool(1) as fresh:  # Its memory is that of searching alone.
+        fresh.apply(warm_queries, [library.workspace.location])
+
+
+def warm_queries(workspace: str) -> None:
+    """Each query is new to the process. The exact pass is timed on vectors in memory, and scaled to all of them."""
+    library, lines = Library(workspace), (FOLDER / "searches.jsonl").read_text().splitlines()
+    queries = [json.loads(line)["query"] for line in lines[::6]]
+    library.search("a dog")
+    query = np.median([seconds(lambda own=own: library.search(own), 1, False) for own in queries])
+    memory, track = psutil.Process().memory_info(), library._latest().index.picture
     encoder = picture_encoder(library.settings, library.workspace)
-    probes = encoder.embed_texts(queries) - 0.6 * encoder.neutral
-    query = np.median([seconds(lambda own=own: library.search(own), 1) for own in queries])
-    memory = psutil.Process().memory_info()
-    first_pass = np.median([seconds(lambda own=own: quick.nearest(own, 10), 1) for own in probes])
-    one_pass = seconds(lambda: exact.nearest(probes[0], 10), 2)
-    kept = [len({*quick.nearest(own, 10)} & {*exact.nearest(own, 10)}) for own in probes[:: 1 + HOURS // 5000]]
+    probes = encoder.embed_texts(queries) - NEUTRAL_SHARE * encoder.neutral
+    first_pass = np.median([seconds(lambda own=own: track.nearest(own, FIRST_COUNT), 1) for own in probes])
+    found = [track.nearest(probe, FIRST_COUNT)[:10] for probe in probes]
+    matrix = np.reshape(track.flat, (-1, encoder.width))
+    one_pass = seconds(lambda: dot(matrix[: 2**21], probes[0])) * max(1, len(matrix) / 2**21)
+    blocks = np.array_split(matrix, 1 + len(matrix) // 2**14)
+    exact = np.concatenate([[dot(block, probe) for probe in probes] for block in blocks], 1)
+    kept = [len({*own} & {*track._whole.peaks(scores, 10)}) for own, scores in zip(found, exact, strict=True)]
     figures = {"query": query, "first_pass": first_pass, "one_exact_pass": one_pass, "speed_up": one_pass / query}
-    sizes = {"vectors": int(quick.places[:, 1].sum()), "own_GB": (memory.rss - memory.shared) / 1e9}
-    report(f"a warm query over {HOURS} hours", **figures, **sizes, top_ten_kept=10 * np.mean(kept), preparing=first)
+    sizes = {"vectors": len(matrix), "own_GB": (memory.rss - memory.shared) / 1e9}
+    report(f"{len(queries)} warm queries", **figures, **sizes, top_ten_kept=10 * np.mean(kept))
 
 
 def many_files(folder: Path, footage: Footage) -> None:

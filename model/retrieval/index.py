@@ -156,7 +156,7 @@ class _Sketched:
         matrix, sketched = self.sketch.matrix, self.sketch.rows
         offered = np.sort(self.sketch.candidates(vector, reads, self.bitmap))
         rows = np.r_[offered, sketched + self.rest]
-        scores = np.r_[dot(matrix[offered], vector), dot(matrix[sketched:], vector)[self.rest]]
+        scores = np.r_[dot(self.sketch.read(offered), vector), dot(matrix[sketched:], vector)[self.rest]]
         best = np.argpartition(-scores, min(reads, len(scores) - 1))[:reads]
         places = np.searchsorted(self.starts, rows[best], "right") - 1
         videos, rows, scores = self.videos[places], rows[best] - self.starts[places], scores[best]

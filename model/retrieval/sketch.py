@@ -5,7 +5,9 @@ they lie far from all pictures, and match frames of many clusters about equally.
 """
 
 import functools
+import mmap
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +24,8 @@ class Sketch:
     def __init__(self, file: Path, matrix: np.ndarray) -> None:
         """Of the `matrix` in `file`, beside which its parts are kept."""
         self.matrix, self.rows = matrix, len(matrix) // PART_ROWS * PART_ROWS
+        with file.open("rb") as opened:
+            self._mapped = mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ)
         self._parts = []
         for first in range(0, self.rows, PART_ROWS):
             if not (own := file.with_name(f"{file.name}.{first}.faiss")).exists():
@@ -36,21 +40,30 @@ class Sketch:
         """About the `count` best of the sketched rows that are `wanted`, which is a little-endian bitmap."""
         import faiss
 
-        rows, scores = [], []
         # The best are seldom all in one part, and a long list slows the scan.
         each = min(count, max(count // 4, 4 * count // len(self._parts)))
-        for number, part in enumerate(self._parts):
-            own = wanted[number * PART_ROWS // 8 : (number + 1) * PART_ROWS // 8]
-            if own.any():
-                chosen = faiss.SearchParameters(sel=faiss.IDSelectorBitmap(own))  # pyright: ignore[reportCallIssue]
-                found_scores, found = part.search(vector[None].astype(np.float32), each, params=chosen)
-                rows.append(found[found >= 0] + number * PART_ROWS)
-                scores.append(found_scores[found >= 0])
-        return np.concatenate(rows)[np.argsort(-np.concatenate(scores))[:count]] if rows else np.zeros(0, int)
+        bitmaps = wanted[: self.rows // 8].reshape(len(self._parts), -1)
+
+        def scan(part: int) -> tuple[np.ndarray, np.ndarray]:
+            chosen = faiss.SearchParameters(sel=faiss.IDSelectorBitmap(bitmaps[part]))  # pyright: ignore[reportCallIssue]
+            scores, rows = self._parts[part].search(vector[None].astype(np.float32), each, params=chosen)
+            return rows[rows >= 0] + part * PART_ROWS, scores[rows >= 0]
+
+        with ThreadPoolExecutor(faiss.omp_get_max_threads()) as threads:
+            found = list(threads.map(scan, np.flatnonzero(bitmaps.any(1)).tolist()))
+        rows, scores = map(np.concatenate, zip(*found or [np.zeros((2, 0), int)], strict=True))
+        return rows[np.argsort(-scores)[:count]]
+
+    def read(self, rows: np.ndarray) -> np.ndarray:
+        """The system is asked for all of them first. Otherwise it fetches each in turn, with a hundred neighbours."""
+        size = self.matrix[0].nbytes
+        for page, within in zip(*(own.tolist() for own in np.divmod(rows * size, mmap.PAGESIZE)), strict=True):
+            self._mapped.madvise(mmap.MADV_WILLNEED, page * mmap.PAGESIZE, within + size)
+        return self.matrix[rows]
 
 
 def sketch_of(file: Path, flat: np.ndarray, places: np.ndarray) -> Sketch | None:
-    if places[:, 1].sum() < FEWEST_ROWS:
+    if min(places[:, 1].sum(), len(flat) // places[:, 2].max(initial=1)) < FEWEST_ROWS:
         return None
     width = int(places[:, 2].max())
     return Sketch(file, flat[: len(flat) // width * width].reshape(-1, width))

@@ -28,6 +28,7 @@ def test_the_sketched_first_pass_gives_what_the_exact_one_does(tmp_path, monkeyp
     places = random.permutation(places)[:180]  # The file also holds videos that have left the library.
     blanks = np.array([(video, row) for video in range(0, 180, 2) for row in range(0, places[video, 1], 3)])
     within = random.random(180) < 0.8 if filtered else None
+    matrix.tofile(tmp_path / "vectors")
     sketched = sketch.sketch_of(tmp_path / "vectors", matrix.ravel(), places)
     exact, quick = (Track(matrix.ravel(), places, int, blanks, own) for own in (None, sketched))
     offers, candidates = [], sketched.candidates
