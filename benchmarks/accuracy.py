@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 from mamba_vmr.model.retrieval.metrics import Ranking, moment_values
+from mamba_vmr.search.settings import ENCODER
 from mamba_vmr.storage.workspace import Workspace
 from mamba_vmr.tasks.pipeline.run import Pipeline
 
@@ -16,25 +17,29 @@ RECALLS = ("R1@0.5", "R1@0.7", "mIoU")
 
 def main(work: Path) -> None:
     workspace = Workspace(work / "workspace")
-    for name, preset in [
-        *itertools.product(["charades", "reels"], ["zero-shot", "default"]),
-        ("activitynet", "zero-shot"),
-    ]:
-        runs, training_s = [], []
-        for seed in range(3 if preset == "default" else 1):
-            held_out = {"dataset__test": dataset(name).dataset.val, "dataset__val": None}
-            pipeline = Pipeline(dataset(name, model__preset=preset, train__seed=seed, **held_out), workspace)
-            runs.append({(m["task"], m["subset"], m["metric"]): m["value"] for m in pipeline.run().metrics})
-            training_s += pipeline.stages["train"].table.read([pipeline.model_key or ""], "seconds").values()
-        for task, subset in dict.fromkeys(key[:2] for key in runs[0]):
-            if subset in ("all", "answered") or (task == "svmr" and subset.startswith("type")):
-                metrics = ("R1", "R10") if task == "vr" else RECALLS
-                means = {metric: float(np.mean([run[task, subset, metric] for run in runs])) for metric in metrics}
-                report(f"{name}, {preset}, {task}, {subset}", **means)
-        if training_s:
-            report(f"{name}, {preset}", training_s=float(np.mean(training_s)))
-        else:
-            query_blind(name, pipeline)
+    for preset in ("zero-shot", "default"):
+        measure(workspace, "charades", preset)
+        measure(workspace, "reels", preset)
+        measure(workspace, "reels", preset, encoder__model=ENCODER, video__sampling="shots")
+    measure(workspace, "activitynet", "zero-shot")
+
+
+def measure(workspace: Workspace, name: str, preset: str, **overrides: str) -> None:
+    title, runs, training_s = ", ".join([name, preset, *overrides.values()]), [], []
+    held_out = {"dataset__test": dataset(name).dataset.val, "dataset__val": None}
+    for seed in range(3 if preset == "default" else 1):
+        pipeline = Pipeline(dataset(name, model__preset=preset, train__seed=seed, **held_out, **overrides), workspace)
+        runs.append({(m["task"], m["subset"], m["metric"]): m["value"] for m in pipeline.run().metrics})
+        training_s += pipeline.stages["train"].table.read([pipeline.model_key or ""], "seconds").values()
+    for task, subset in dict.fromkeys(key[:2] for key in runs[0]):
+        if subset in ("all", "answered") or (task == "svmr" and subset.startswith("type")):
+            metrics = ("R1", "R10") if task == "vr" else RECALLS
+            means = {metric: float(np.mean([run[task, subset, metric] for run in runs])) for metric in metrics}
+            report(f"{title}, {task}, {subset}", **means)
+    if training_s:
+        report(title, training_s=float(np.mean(training_s)))
+    elif not overrides:
+        query_blind(name, pipeline)
 
 
 def query_blind(name: str, pipeline: Pipeline) -> None:

@@ -27,6 +27,8 @@ ENCODERS = {
 }
 """For the fit of spans: the IoU that is a miss, the likelihood's weight, and each set's. CLIP serves the pipeline."""
 TUTORIALS = 20
+ABSENT_WEIGHT = 6
+"""Most examples have an answer. Unless the others count more, the fit learns that any first hit is likely right."""
 LYRICS = ["Oh, you are my {}, all night long", "I left my {} behind when you said goodbye", "Like a {} in the rain"]
 LECTURE = "talks/graph_lecture.mp4"
 LATE = ("G2AMK", "LEG82")
@@ -84,10 +86,14 @@ def calibrated(work: Path, encoder: str) -> Calibration:
     folders = {reel: own + list(chatter) for own in (reels[::2], reels[1::2]) for reel in own}
     examples = [Example(asked(s.query), s.truth, folders[s.truth[0].video], shares["reels"] / 6) for s in sets["reels"]]
     for search in seen:  # Without the videos that show it, it is absent.
-        examples.append(Example(asked(search.query), [], list(set(fit) - {span.video for span in search.truth}), 0.3))
+        others = list(set(fit) - {span.video for span in search.truth})
+        examples.append(Example(asked(search.query), [], others, 0.3 * ABSENT_WEIGHT))
     for search in searches("fit"):  # In all 25 minutes, and in a few.
         few = [video for video in fit if random.random() < 0.15 or video in [span.video for span in search.truth[:1]]]
-        examples += [Example(asked(search.query), search.truth, *own) for own in [(fit, 1), (few or fit, 0.5)]]
+        weight = 1 if search.truth else ABSENT_WEIGHT
+        examples += [
+            Example(asked(search.query), search.truth, *own) for own in [(fit, weight), (few or fit, weight / 2)]
+        ]
     absent = [search.query for search in searches("fit") if not search.truth]
     for number, search in enumerate([s for s in searches("fit") if s.kind in ("object", "action", "speech")][::2]):
         pair = [search.query, absent[number % len(absent)]][:: (-1) ** number]  # One event is there, and one is not.

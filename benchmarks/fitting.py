@@ -23,7 +23,7 @@ from .labelled import Span
 SOFTNESS = 0.06
 """A span whose IoU is so much lower counts e times less as the truth."""
 DECAY = 0.0005
-RANKS = 12
+RANKS = 20
 
 Weights = dict[str, torch.Tensor]
 

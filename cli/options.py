@@ -17,7 +17,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Until = Annotated[str | None, typer.Option(metavar="STAGE", help="This stage and those that it needs.")]
 Only = Annotated[str | None, typer.Option(metavar="STAGE", help="This stage alone.")]
 Seeds = Annotated[int, typer.Option(min=1, metavar="N", help="Train N models, from train.seed up.")]
-Limit = Annotated[int | None, typer.Option(min=1, metavar="N", help="A pilot on N queries.")]
+Limit = Annotated[int | None, typer.Option(min=1, metavar="N", help="A trial run on N queries.")]
 
 
 def open_workspace(place: str | None, must_exist: bool = False) -> "Workspace":

@@ -80,7 +80,7 @@ def search(
 
 def _note_pending(library: "Library", evidence: list[str]) -> None:
     pending = library.pending
-    words = {"picture": "seen", "speech": "heard", "text": "read"}
+    words = {"picture": "indexed", "speech": "transcribed", "text": "scanned for text"}
     if waiting := [f"{pending[track]:,} not yet {words[track]}" for track in evidence if pending[track]]:
         say(f"videos: {', '.join(waiting)}; `mamba-vmr index` does that")
 

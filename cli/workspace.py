@@ -35,7 +35,7 @@ def gc(
     workspace: Place = None,
     json: Json = False,
 ) -> None:
-    """Name what old builds and deleted videos have left. With --delete, free it and merge small files."""
+    """List what old builds and deleted videos have left. With --delete, free it and merge small files."""
     from ..search.deleted import deleted_videos
     from ..search.library import default_workspace
     from ..storage.catalog import Catalog

@@ -12,7 +12,7 @@ import numpy as np
 from ...base.quotes import quoted
 from .calibration import Calibration, Features, log_chance
 from .cues import reports_speech, stated_place
-from .index import Footage, Lines
+from .index import Footage, Lines, Samples
 from .question import Question
 
 NEUTRAL_SHARE = 0.6
@@ -21,7 +21,7 @@ LIKE_GAIN = 0.3
 """Cosines between pictures spread about three times as far as those between a picture and a text."""
 RIVALS = 5
 POOLING, CONTEST = 0.03, 0.01
-"""In cosines: how far a frame falls behind before it counts e times less in its span, and a rival against a text."""
+"""In cosines: how far a frame falls behind before it counts e times less in a span, and in a contest for the lead."""
 LONGEST_RUN, RUN_S, PAUSE_S = 4, 12, 1.5
 """A thought may run over so many spoken lines and seconds, if no longer a pause parts them."""
 ABSENT, UNQUOTED = -50.0, -8.0
@@ -38,6 +38,8 @@ class Inquiry:
     sees: bool
     """Whether the picture counts, and can be compared with texts."""
     prior_share: float
+    likeliest: Sequence[Samples] = ()
+    """The pictures of the first pass's best stretches."""
 
     @functools.cached_property
     def texts(self) -> list[str]:
@@ -54,6 +56,25 @@ class Inquiry:
     @functools.cached_property
     def places(self) -> np.ndarray:
         return np.array([stated_place(text) for text in self.texts])
+
+    @functools.cached_property
+    def lead(self) -> Features:
+        """The best that the library has to show for each text. It tells whether the thing is there at all."""
+        vectors = self.question.arrays.texts.astype(np.float32)
+        texts, frames = np.arange(len(vectors) - 1), [own.vectors[~own.blank] for own in self.likeliest]
+        clips = np.concatenate(frames, dtype=np.float32) if self.sees and frames else vectors[:0]
+        seen = (vectors[:-1] - NEUTRAL_SHARE * vectors[-1]) @ clips.T
+        own, rivals = self.cosines(texts, np.exp((seen - seen.max(1, initial=-2)[:, None]) / CONTEST) @ clips)
+        outdone = np.log1p(np.exp((rivals - own[:, None]) / CONTEST, dtype=float).sum(1))
+        return {"lead": own, "lead's rivals": _strongest(rivals), "lead outdone": outdone}
+
+    def cosines(self, texts: np.ndarray, pooled: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Of each sum of frames to its text, and to the other descriptions."""
+        if not self.sees:
+            return np.zeros(pooled.shape[:-1]), np.zeros((*pooled.shape[:-1], 1))
+        own, rivals = self.question.arrays.texts.astype(np.float32), self.calibration.rivals
+        vectors = pooled / np.linalg.norm(pooled, axis=-1, keepdims=True).clip(1e-9)
+        return (vectors * own[texts]).sum(-1), vectors @ (own[-1:] if rivals is None else rivals).T
 
     def odds(self, kind: str, features: Features, texts: np.ndarray) -> np.ndarray:
         """Words in quotes are found only by those words."""
@@ -135,17 +156,15 @@ class Evidence:
         """The features of each part as `picture` and as `like`, its odds, and the time of its best sample."""
         inquiry, edges_s, question = self.inquiry, self.picture.edges_s, self.inquiry.question
         inside_s, best = self._samples(texts, parts_s)
-        seen, peak = self.seen[texts], self.seen[texts, best]
         # Each part as one vector, to which the frames that fit its text add most.
-        pooled = (inside_s * np.exp((seen - peak[..., None]).clip(max=0) / POOLING)) @ self.clips
-        own, rivals = self._cosines(texts, pooled / np.linalg.norm(pooled, axis=-1, keepdims=True).clip(1e-9))
+        behind = (self.seen[texts] - self.seen[texts, best][..., None]).clip(max=0)
+        own, rivals = inquiry.cosines(texts, (inside_s * np.exp(behind / POOLING)) @ self.clips)
         features = {
             "picture": {
                 "bias": 1.0,
                 "frames": own,
-                "rivals": np.sort(rivals)[..., -RIVALS:].mean(-1),
-                "outdone": np.log1p(np.exp((rivals - own[..., None]) / CONTEST, dtype=float).sum(-1)),
-                "behind": peak - seen.max(-1),
+                "rivals": _strongest(rivals),
+                **{name: values[texts] for name, values in inquiry.lead.items()},
                 "variety": 1 - np.linalg.norm(inside_s @ self.clips, axis=-1) / inside_s.sum(-1).clip(1e-9),
                 "reported": inquiry.reports_speech[texts],
             }
@@ -178,12 +197,9 @@ class Evidence:
         assert prior is not None
         return self._unless_blank((prior.astype(np.float32) @ self.clips.T).max(0, keepdims=True))[0]
 
-    def _cosines(self, texts: np.ndarray, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Of each vector to its text, and to the other descriptions."""
-        if not self.inquiry.sees:
-            return np.zeros(vectors.shape[:-1]), np.zeros((*vectors.shape[:-1], 1))
-        own, rivals = self.inquiry.question.arrays.texts.astype(np.float32), self.inquiry.calibration.rivals
-        return (vectors * own[texts]).sum(-1), vectors @ (own[-1:] if rivals is None else rivals).T
-
     def _unless_blank(self, curves: np.ndarray) -> np.ndarray:
         return np.where(self.picture.blank, curves.min(1, keepdims=True) - 0.02, curves)
+
+
+def _strongest(rivals: np.ndarray) -> np.ndarray:
+    return np.sort(rivals)[..., -RIVALS:].mean(-1)

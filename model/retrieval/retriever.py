@@ -101,8 +101,11 @@ class Retriever:
         model = self.model if "picture" in kinds else None
         searched_s = float(index.durations_s[slice(None) if within is None else within].sum())
         sees = "picture" in kinds and (model is None or model.inputs.clip_space)
-        inquiry = Inquiry(question, self.calibration, searched_s, sees, self.prior_share if question.text else 1.0)
         found = stretches(index, question, self._probe(question), within, kinds)
+        first = list(itertools.islice(found, self.shortlist * (MATCHED if model else 1)))
+        found, likeliest = itertools.chain(first, found), [stretch.footage.picture for stretch in first]
+        prior_share = self.prior_share if question.text else 1.0
+        inquiry = Inquiry(question, self.calibration, searched_s, sees, prior_share, likeliest)
         if model:
             yield from self._trained(model, inquiry, found, 20 if distinct else 100)
         while some := list(itertools.islice(found, self.shortlist)):

@@ -28,7 +28,8 @@ TYPES = {
     for name in Settings.model_fields
     for key, field in get_type_hints(Settings)[name].model_fields.items()
 }
-LISTS = {"evaluation.splits": re.compile(r"[^\s,\[\]]+").findall, "language.vllm_args": shlex.split}
+WORDS = re.compile(r"[^\s,\[\]]+").findall
+LISTS = {"dataset.extract_subtitles": WORDS, "evaluation.splits": WORDS, "language.vllm_args": shlex.split}
 """How a list is read from plain text."""
 
 

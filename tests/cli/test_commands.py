@@ -85,6 +85,7 @@ def test_a_mistake_is_blamed_on_where_it_was_made(tmp_path, written, override, m
         ("evaluation.splits", "train, val", ("train", "val")),
         ("evaluation.splits", "[train,val]", ("train", "val")),
         ("evaluation.splits", '["test"]', ("test",)),
+        ("dataset.extract_subtitles", "speech,text", ("speech", "text")),
         ("language.vllm_args", "--seed 1 --name 'a b'", ("--seed", "1", "--name", "a b")),
         ("prior.revision", "1234e56", "1234e56"),
     ],

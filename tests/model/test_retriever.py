@@ -171,6 +171,13 @@ def test_a_long_still_shot_is_not_outranked_by_a_short_near_miss():
     assert places(search([near_miss, video((1, 200))], question(1), 1)) == [(1, 0, 200)]
 
 
+def test_a_likeness_scores_lower_beside_the_thing_itself_in_another_video():
+    likeness = video((2, 5))
+    likeness.picture.vectors[:] = unit(FRAME + 0.7 * THINGS[1] + 0.71 * THINGS[110])
+    (alone,), (real, beside) = search([likeness], question(1), 1), search([likeness, video((1, 5))], question(1), 2)
+    assert (real.video, beside.video) == (1, 0) and beside.score < alone.score - 0.2
+
+
 @pytest.mark.parametrize("between", [8, 700])
 @pytest.mark.parametrize(("text", "is_late"), [("the opening titles", False), ("titles at the end of the film", True)])
 def test_a_query_that_names_the_start_or_the_end_gets_that_occurrence_first(text, is_late, between):

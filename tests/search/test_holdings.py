@@ -94,7 +94,7 @@ def test_index_remembers_a_folder_for_search_status_and_forget(tmp_path):
     assert (status["videos"], status["pending"]["picture"], status["folders"][0]["path"]) == (1, 1, str(folder))
     assert [skipped["path"] for skipped in status["skipped"]] == [str(folder / "broken.mp4")]
     done = command("search", "a blue ball", *place, "--set", CLIP, "--top", 1, "--timeline", tmp_path / "cuts.csv")
-    assert "blue.mp4" in done.stdout and "1 not yet read" in done.stderr
+    assert "blue.mp4" in done.stdout and "1 not yet scanned for text" in done.stderr
     assert "blue.mp4" in (tmp_path / "cuts.csv").read_text()
     assert "which is remembered" in command("forget", folder / "red.mp4", *place, ok=False).stderr
     command("forget", folder, *place)
