@@ -16,7 +16,7 @@ from ...base.errors import UserError
 from .tokens import in_batches
 
 SENTENCE_TOKENS = 128
-CPU_PICTURES = 16
+CPU_PICTURES = 8
 """In one pass. The activations of more leave the processor's cache."""
 
 
