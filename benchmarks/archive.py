@@ -115,7 +115,7 @@ def many_hours(folder: Path, footage: Footage) -> None:
 
 
 def warm_queries(workspace: str) -> None:
-    """Each query is new to the process. The exact pass is timed on vectors in memory, and scaled to all of them."""
+    """Each query is new to the process. An exact pass over vectors that fit in memory is also scaled to all."""
     library, lines = Library(workspace), (FOLDER / "searches.jsonl").read_text().splitlines()
     queries = [json.loads(line)["query"] for line in lines[::6]]
     library.search("a dog")
@@ -126,11 +126,12 @@ def warm_queries(workspace: str) -> None:
     first_pass = np.median([seconds(lambda own=own: track.nearest(own, FIRST_COUNT), 1) for own in probes])
     found = [track.nearest(probe, FIRST_COUNT)[:10] for probe in probes]
     matrix = np.reshape(track.flat, (-1, encoder.width))
-    one_pass = seconds(lambda: dot(matrix[: 2**21], probes[0])) * max(1, len(matrix) / 2**21)
+    in_memory = seconds(lambda: dot(matrix[: 2**21], probes[0])) * max(1, len(matrix) / 2**21)
+    one_pass = seconds(lambda: dot(matrix, probes[0]), 1, False)
     blocks = np.array_split(matrix, 1 + len(matrix) // 2**14)
     exact = np.concatenate([[dot(block, probe) for probe in probes] for block in blocks], 1)
     kept = [len({*own} & {*track._whole.peaks(scores, 10)}) for own, scores in zip(found, exact, strict=True)]
-    figures = {"query": query, "first_pass": first_pass, "one_exact_pass": one_pass, "speed_up": one_pass / query}
+    figures = {"query": query, "first_pass": first_pass, "exact_pass": one_pass, "exact_pass_in_memory": in_memory}
     sizes = {"vectors": len(matrix), "own_GB": (memory.rss - memory.shared) / 1e9}
     report(f"{len(queries)} warm queries", **figures, **sizes, top_ten_kept=10 * np.mean(kept))
 
