@@ -46,6 +46,11 @@ class Inquiry:
         return [self.question.text, *self.question.events]
 
     @functools.cached_property
+    def vectors(self) -> np.ndarray:
+        """Of the texts, and last of those that say nothing."""
+        return self.question.arrays.texts.astype(np.float32)
+
+    @functools.cached_property
     def is_quoted(self) -> np.ndarray:
         return np.array([bool(quoted(text)) for text in self.texts])
 
@@ -60,10 +65,9 @@ class Inquiry:
     @functools.cached_property
     def lead(self) -> Features:
         """The best that the library has to show for each text. It tells whether the thing is there at all."""
-        vectors = self.question.arrays.texts.astype(np.float32)
-        texts, frames = np.arange(len(vectors) - 1), [own.vectors[~own.blank] for own in self.likeliest]
-        clips = np.concatenate(frames, dtype=np.float32) if self.sees and frames else vectors[:0]
-        seen = (vectors[:-1] - NEUTRAL_SHARE * vectors[-1]) @ clips.T
+        texts, frames = np.arange(len(self.vectors) - 1), [own.vectors[~own.blank] for own in self.likeliest]
+        clips = np.concatenate(frames, dtype=np.float32) if self.sees and frames else self.vectors[:0]
+        seen = (self.vectors[:-1] - NEUTRAL_SHARE * self.vectors[-1]) @ clips.T
         own, rivals = self.cosines(texts, np.exp((seen - seen.max(1, initial=-2)[:, None]) / CONTEST) @ clips)
         outdone = np.log1p(np.exp((rivals - own[:, None]) / CONTEST, dtype=float).sum(1))
         return {"lead": own, "lead's rivals": _strongest(rivals), "lead outdone": outdone}
@@ -72,7 +76,7 @@ class Inquiry:
         """Of each sum of frames to its text, and to the other descriptions."""
         if not self.sees:
             return np.zeros(pooled.shape[:-1]), np.zeros((*pooled.shape[:-1], 1))
-        own, rivals = self.question.arrays.texts.astype(np.float32), self.calibration.rivals
+        own, rivals = self.vectors, self.calibration.rivals
         vectors = pooled / np.linalg.norm(pooled, axis=-1, keepdims=True).clip(1e-9)
         return (vectors * own[texts]).sum(-1), vectors @ (own[-1:] if rivals is None else rivals).T
 
@@ -135,8 +139,7 @@ class Evidence:
         self.inquiry, self.picture, self.duration_s = inquiry, footage.picture, duration_s
         self.clips = self.picture.vectors.astype(np.float32)
         self.passages = {kind: Passages(inquiry, kind, getattr(footage, kind), exact[kind]) for kind in exact}
-        texts = inquiry.question.arrays.texts.astype(np.float32)
-        cosines = texts @ self.clips.T if inquiry.sees else np.zeros((len(texts), len(self.clips)))
+        cosines = inquiry.vectors @ self.clips.T if inquiry.sees else np.zeros((len(inquiry.vectors), len(self.clips)))
         self.neutral = cosines[-1]
         self.seen = self._unless_blank(cosines[:-1] - NEUTRAL_SHARE * self.neutral)
 

@@ -51,7 +51,9 @@ class Sketch:
 
         with ThreadPoolExecutor(faiss.omp_get_max_threads()) as threads:
             found = list(threads.map(scan, np.flatnonzero(bitmaps.any(1)).tolist()))
-        rows, scores = map(np.concatenate, zip(*found or [np.zeros((2, 0), int)], strict=True))
+        if not found:
+            return np.zeros(0, int)
+        rows, scores = map(np.concatenate, zip(*found, strict=True))
         return rows[np.argsort(-scores)[:count]]
 
     def read(self, rows: np.ndarray) -> np.ndarray:
@@ -63,10 +65,10 @@ class Sketch:
 
 
 def sketch_of(file: Path, flat: np.ndarray, places: np.ndarray) -> Sketch | None:
-    if min(places[:, 1].sum(), len(flat) // places[:, 2].max(initial=1)) < FEWEST_ROWS:
-        return None
-    width = int(places[:, 2].max())
-    return Sketch(file, flat[: len(flat) // width * width].reshape(-1, width))
+    width = int(places[:, 2].max(initial=1))
+    matrix = flat[: len(flat) // width * width].reshape(-1, width)
+    # Videos may share rows, and the file keeps the rows of those that have left.
+    return Sketch(file, matrix) if min(places[:, 1].sum(), len(matrix)) >= FEWEST_ROWS else None
 
 
 def _write(file: Path, matrix: np.ndarray) -> None:

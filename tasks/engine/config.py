@@ -7,7 +7,7 @@ import shlex
 import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, get_type_hints
+from typing import Any, get_origin, get_type_hints
 
 from pydantic import ValidationError
 
@@ -29,7 +29,7 @@ TYPES = {
     for key, field in get_type_hints(Settings)[name].model_fields.items()
 }
 WORDS = re.compile(r"[^\s,\[\]]+").findall
-LISTS = {"dataset.extract_subtitles": WORDS, "evaluation.splits": WORDS, "language.vllm_args": shlex.split}
+LISTS = {key: WORDS for key, kind in TYPES.items() if get_origin(kind) is tuple} | {"language.vllm_args": shlex.split}
 """How a list is read from plain text."""
 
 
