@@ -23,8 +23,21 @@ HOW: dict[str, Any] = {
     "evaluation": {"variants"},
 }
 """The settings that change no result."""
-ADDED = {"model": ["regression"], "dataset": ["extract_subtitles"], "video": ["sampling", "partial"]}
-"""The settings that format 1 lacked. At their defaults they stay out of a config's id, so that its builds keep it."""
+FORMAT_1 = {
+    "dataset": "name train val test videos features feature_encoder clip_seconds frame_rate subtitles "
+    "subtitle_language corpus",
+    "language": "backend model revision prompts decompose match_subtitles top_k threshold",
+    "prior": "source model image_model svd_model revision profile adapter seed frames height width steps guidance "
+    "vectors",
+    "encoder": "model revision sentence_model speech_model",
+    "video": "decoder",
+    "model": "preset members width layers backbone bidirectional d_state head_dim attention_heads attention_window "
+    "graph_radius gate gate_temperature fusion_weight dropout input_dropout boundary_loss relevance_loss "
+    "contrastive_loss contrastive_temperature boundary_threshold nms_iou beam_width",
+    "train": "seed epochs batch_size learning_rate weight_decay patience augment average processes",
+    "evaluation": "splits corpus shortlist",
+}
+"""The settings that format 1 had. A later one enters a config's id only when changed, so stored builds keep theirs."""
 EARLIER = (None, "a model of format 1")
 """The `method` of a format 1 build, and of one that uses its trained model."""
 FOR_RENDERS = ("score-subtitles", "fuse")
@@ -33,10 +46,11 @@ FOR_RENDERS = ("score-subtitles", "fuse")
 
 def config_id(settings: Settings) -> str:
     """The same for configs that differ only in how they are run."""
-    values, changed = settings.model_dump(mode="json", exclude=HOW), settings.model_dump(exclude_defaults=True)
-    for section, names in ADDED.items():
-        for name in set(names).difference(changed.get(section, ())):
-            del values[section][name]
+    changed = settings.model_dump(exclude_defaults=True)
+    values = {}
+    for section, fields in settings.model_dump(mode="json", exclude=HOW).items():
+        counted = {*FORMAT_1[section].split(), *changed.get(section, ())}
+        values[section] = {name: value for name, value in fields.items() if name in counted}
     return digest(values)[:16]
 
 

@@ -9,7 +9,6 @@ from mamba_vmr.tasks.pipeline.manifest import config_id
 
 
 def test_a_released_config_keeps_its_id_until_a_newer_setting_is_changed(tmp_path):
-    """If this fails, a new setting belongs in `manifest.ADDED` or `manifest.HOW`."""
     shutil.unpack_archive(Path(__file__).parents[1] / "fixtures/format-1.tar.gz", tmp_path, filter="data")
     (record,) = manifests.records(Workspace(tmp_path / "workspace"))
     settings = Settings.model_validate_json(record.config)
