@@ -4,12 +4,12 @@ import gc
 import io
 import logging
 import os
-import signal
 import sys
 from typing import Annotated
 
 import typer
 
+from ..base import platform
 from ..base.errors import UserError
 from . import builds, doctor, library, search, serve, study, workspace
 from .output import say
@@ -74,9 +74,7 @@ def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # A closed terminal counts as Ctrl-C, but not under nohup.
-        signal.signal(signal.SIGHUP, signal.default_int_handler)
+    platform.treat_stop_signals_as_ctrl_c()
     log = logging.getLogger("mamba_vmr")
     log.handlers, log.propagate = [_Say()], False
     log.setLevel(logging.INFO)

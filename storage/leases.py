@@ -5,7 +5,6 @@ On S3, which has no locks, it counts while its holder keeps writing it anew.
 """
 
 import contextlib
-import fcntl
 import os
 import socket
 import threading
@@ -15,6 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
+from ..base import platform
 from .files import UNFINISHED, unique_name
 from .workspace import Workspace
 
@@ -52,18 +52,20 @@ def announce(workspace: Workspace, purpose: str, keys: Collection[str] = ()) -> 
     """Hold a lease, whoever else does. Its file lists `keys`, and so takes no space without them."""
     if purpose != EXCLUSIVE:
         workspace.create()
-    lease, content = Lease(unique_name(), purpose, socket.gethostname(), str(os.getpid())), " ".join(keys).encode()
-    (lock := _lock_file(workspace, lease)).parent.mkdir(parents=True, exist_ok=True)
-    with (unfinished := Path(f"{lock}{UNFINISHED}")).open("wb", buffering=0) as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
-        file.write(content if workspace.is_local else b"")
-        unfinished.replace(lock)
-        try:
-            with contextlib.nullcontext() if workspace.is_local else _renewing(workspace, lease, content):
+    lease = Lease(unique_name(), purpose, socket.gethostname(), str(os.getpid()))
+    content = " ".join(keys).encode()
+    lock_file = _lock_file(workspace, lease)
+    lock_file.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        if workspace.is_local:
+            with platform.new_locked_file(lock_file, content):
                 yield lease
-        finally:
-            with contextlib.suppress(OSError):  # It no longer counts anyway.
-                workspace.remove(lease.file)
+        else:
+            with platform.new_locked_file(lock_file), _renewing(workspace, lease, content):
+                yield lease
+    finally:
+        with contextlib.suppress(OSError):  # It no longer counts anyway.
+            workspace.remove(lease.file)
 
 
 @contextlib.contextmanager
@@ -103,11 +105,7 @@ def _lock_file(workspace: Workspace, lease: Lease) -> Path:
 
 def _counts(workspace: Workspace, lease: Lease) -> bool:
     try:
-        with _lock_file(workspace, lease).open("rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        return False
-    except BlockingIOError:
-        return True
+        return platform.is_locked(_lock_file(workspace, lease))
     except FileNotFoundError:
         return time.time() < workspace.modified(lease.file) + LIFETIME_S
 

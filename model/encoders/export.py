@@ -6,10 +6,10 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import psutil
 import torch
 from filelock import FileLock
 
+from ...base import platform
 from .exported import ABOUT, GRAPH, UNSUPPORTED, Exported
 from .hub import Model
 from .picture import PictureEncoder
@@ -63,6 +63,6 @@ def _write(encoder: TextEncoder, folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    psutil.Process().nice(getattr(psutil, "BELOW_NORMAL_PRIORITY_CLASS", 19))
+    platform.lower_priority()
     kind = {kind.__name__: kind for kind in (PictureEncoder, SentenceEncoder)}[sys.argv[1]]
     export(kind(Model(sys.argv[2])), Path(sys.argv[3]))

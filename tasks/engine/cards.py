@@ -1,23 +1,19 @@
-"""Runs take turns on this machine's GPUs, whatever their workspaces: vLLM and a renderer each fill a card."""
+"""Runs take turns on this machine's NVIDIA cards, whoever starts them: vLLM and a renderer each fill a card."""
 
 import contextlib
-import tempfile
+import functools
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
-import filelock
-
-from . import residents
+from ...base import platform
+from . import devices, residents
 from .settings import Settings
 
 
 def visible(settings: Settings) -> list[str]:
-    """The cards that a run may use here, by names that `CUDA_VISIBLE_DEVICES` does not change."""
-    if settings.run.scheduler or residents.device(settings) == "cpu":
+    """The ids of the cards that a run may use on this machine."""
+    if settings.run.scheduler or devices.device(settings) != "cuda":
         return []
-    import torch
-
-    return [str(torch.cuda.get_device_properties(number).uuid) for number in range(residents.gpu_count())]
+    return devices.card_ids()
 
 
 @contextlib.contextmanager
@@ -25,11 +21,7 @@ def turn(settings: Settings, on_wait: Callable[[str], None]) -> Iterator[None]:
     """Hold the run's cards. Its models are unloaded before the next run gets them."""
     with contextlib.ExitStack() as held:
         for card in sorted(visible(settings)):
-            lock = filelock.FileLock(Path(tempfile.gettempdir(), f"mamba-vmr-gpu-{card}.lock"), mode=0o666)
-            try:
-                held.enter_context(lock.acquire(blocking=False))
-            except filelock.Timeout:
-                on_wait(f"waiting for another run on GPU {card}; CUDA_VISIBLE_DEVICES gives each run its own cards")
-                held.enter_context(lock.acquire(poll_interval=0.5))
+            message = f"waiting for another run on GPU {card}; CUDA_VISIBLE_DEVICES gives each run its own cards"
+            held.enter_context(platform.machine_lock(f"mamba-vmr-gpu-{card}", functools.partial(on_wait, message)))
         held.callback(residents.release)
         yield

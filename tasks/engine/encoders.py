@@ -3,7 +3,7 @@
 from ...model.encoders.picture import PictureEncoder
 from ...model.encoders.sentences import SentenceEncoder
 from ...storage.workspace import Workspace
-from . import residents
+from . import devices, residents
 from .models import pinned
 from .settings import Settings
 
@@ -11,10 +11,10 @@ from .settings import Settings
 def picture_encoder(settings: Settings, workspace: Workspace | None = None) -> PictureEncoder:
     model = pinned(workspace, settings.encoder.model, settings.encoder.revision)
     name = (PictureEncoder, model, settings.run.device)
-    return residents.resident(residents.LIGHT, name, lambda: PictureEncoder(model, lambda: residents.device(settings)))
+    return residents.resident(residents.LIGHT, name, lambda: PictureEncoder(model, lambda: devices.device(settings)))
 
 
 def sentence_encoder(settings: Settings, workspace: Workspace | None = None) -> SentenceEncoder:
     model = pinned(workspace, settings.encoder.sentence_model)
     name = (SentenceEncoder, model, settings.run.device)
-    return residents.resident(residents.LIGHT, name, lambda: SentenceEncoder(model, lambda: residents.device(settings)))
+    return residents.resident(residents.LIGHT, name, lambda: SentenceEncoder(model, lambda: devices.device(settings)))

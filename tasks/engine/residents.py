@@ -1,13 +1,13 @@
 """The models that this process keeps loaded. One family holds the GPU at a time."""
 
-import gc
 import sys
 import threading
 import time
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
-from ...base.errors import UserError
+from . import devices
+from .devices import device, gpu_count  # noqa: F401
 from .settings import Settings
 
 T = TypeVar("T")
@@ -51,20 +51,5 @@ def release(keep: str | None = None) -> None:
         for key in leaving:
             warm.clear()
             getattr(_loaded.pop(key), "close", lambda: None)()
-        if leaving and "torch" in sys.modules and sys.modules["torch"].cuda.is_initialized():
-            gc.collect()
-            sys.modules["torch"].cuda.empty_cache()
-
-
-def gpu_count() -> int:
-    import torch
-
-    return torch.cuda.device_count()
-
-
-def device(settings: Settings) -> str:
-    if settings.run.device == "cpu":
-        return "cpu"
-    if settings.run.device == "cuda" and not gpu_count():
-        raise UserError("run.device is `cuda`, but no GPU was found; set run.device=cpu")
-    return "cuda" if gpu_count() else "cpu"
+        if leaving:
+            devices.free_gpu_memory()

@@ -1,10 +1,10 @@
 """Two runs at once. The first stops inside its first row until the second has said that it waits."""
 
-import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from mamba_vmr.base import platform
 from mamba_vmr.tasks.engine import cards
 from mamba_vmr.tasks.engine.runner import Observer
 from mamba_vmr.tasks.language.decompose import Decompose
@@ -59,6 +59,6 @@ def test_configs_without_common_rows_do_not_wait_for_each_other(fresh, side_by_s
 def test_runs_in_two_workspaces_take_turns_on_a_card(fresh, side_by_side, monkeypatch, tmp_path, others, waits):
     visible = iter([["a", "b"], others])
     monkeypatch.setattr(cards, "visible", lambda _: next(visible))
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setattr(platform, "SHARED_FOLDER", tmp_path)
     first, second, notes = side_by_side(pipeline(fresh), pipeline(Project(fresh.folder, workspace=tmp_path / "w")))
     assert first == second and ("another run on GPU b" in notes) == waits
