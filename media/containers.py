@@ -4,7 +4,7 @@ import collections
 import contextlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import av
 import av.container
@@ -19,6 +19,8 @@ CONTAINERS += ",yuv4mpegpipe,bink,smk,flic,swf"
 BARE_STREAMS = "h263,h264,hevc,vvc,mpegvideo,m4v,vc1,obu,av1,dnxhd,mjpeg,mpjpeg"
 OPTIONS = {"format_whitelist": f"{CONTAINERS},{BARE_STREAMS}", "protocol_whitelist": "file"}
 OPTIONS["max_pixels"] = str(2 * limits.FRAME_PIXELS)
+LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
+"""Without this option, PyAV 18 refuses a file whose tags are not UTF-8. Later versions need none."""
 
 
 @contextlib.contextmanager
@@ -28,7 +30,7 @@ def open_video(source: Path | IO[bytes]) -> Iterator[av.container.InputContainer
     try:
         if not isinstance(source, Path):
             source.seek(0)
-        with av.open(name, "r", options=OPTIONS, metadata_errors="replace") as container:
+        with av.open(name, "r", options=OPTIONS, **LENIENT_TAGS) as container:
             yield container
     except (OSError, MemoryError) as error:
         raise RowError("unreadable", getattr(error, "strerror", None) or repr(error), permanent=False) from error
@@ -57,8 +59,9 @@ def main_stream(container: av.container.InputContainer) -> av.VideoStream:
     if not moving or moving[0].codec_context is None:
         raise RowError("undecodable", "holds no video that can be decoded")
     stream = moving[0]
-    if stream.width * stream.height > limits.FRAME_PIXELS:
-        raise RowError("over a limit", f"frames of {stream.width}x{stream.height} are over the limit of 8192x8192")
+    width, height = stream.codec_context.width, stream.codec_context.height
+    if width * height > limits.FRAME_PIXELS:
+        raise RowError("over a limit", f"frames of {width}x{height} are over the limit of 8192x8192")
     check_duration(promised_seconds(container))
     return stream
 

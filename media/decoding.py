@@ -46,8 +46,8 @@ class Decoder:
 
     def __init__(self, container: InputContainer, duration_s: float | None = None, rough: bool = False) -> None:
         self.container, self.stream = container, main_stream(container)
-        self.stream.thread_type = "AUTO"
-        self.is_large = self.stream.width * self.stream.height >= LARGE_PIXELS
+        self.stream.codec_context.thread_type = "AUTO"
+        self.is_large = self.stream.codec_context.width * self.stream.codec_context.height >= LARGE_PIXELS
         if rough and self.is_large:
             self.stream.codec_context.options["skip_loop_filter"] = "all"
         # Where MPEG recordings were joined, a timestamp occurs in several places, and the header's duration is wrong.

@@ -13,10 +13,10 @@ def to_mp4(frames: Iterable[np.ndarray], rate: int) -> bytes:
     with av.open(buffer, "w", format="mp4") as container:
         # One thread, because the encoder's output depends on their number.
         stream = container.add_stream("libx264", rate, {"crf": "18", "preset": "veryfast", "threads": "1"})
-        stream.pix_fmt = "yuv420p"
+        stream.codec_context.pix_fmt = "yuv420p"
         for index, picture in enumerate(frames):
             if index == 0:
-                stream.height, stream.width = picture.shape[:2]
+                stream.codec_context.height, stream.codec_context.width = picture.shape[:2]
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), "rgb24")))
         container.mux(stream.encode(None))
     return buffer.getvalue()
