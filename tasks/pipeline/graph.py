@@ -11,6 +11,7 @@ from ..language.decompose import Decompose
 from ..language.fuse import Fuse
 from ..language.score_subtitles import ScoreSubtitles
 from ..priors.embed_priors import EmbedPriors
+from ..priors.pool_priors import PoolPriors
 from ..priors.render import Render
 from ..text.embed_text import EmbedText
 from ..tracks.dataset_subtitles import DatasetSubtitles
@@ -26,6 +27,7 @@ _ORDER = (
     EmbedPriors,
     EmbedText,
     EmbedVideos,
+    PoolPriors,
     Train,
     Evaluate,
 )

@@ -44,7 +44,9 @@ class EmbedPriors(Stage[Any, Prior]):
     def bind(self, data: Dataset, upstream: Upstream, demand: Demand) -> Bindings:
         decomposed = upstream["decompose"]
         events = decomposed.column("events")
-        for scope in demand.unbound(data.scopes) if self.settings.prior.source != "none" else ():
+        if self.settings.prior.source == "none" or self.settings.prior.uses_moments:
+            return
+        for scope in demand.unbound(data.scopes):
             item, video = scope
             if clip := upstream["render"].keys.get(scope):
                 # A stored row outlives a deleted MP4, but counts only once the clip is back.

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 FOLDER = "media/renders"
 FRAME_RATE = 8
+NOT_FOR_A_CLIP = {"vectors", "batch", "samples", "bank", "folder", "blur"}
+"""The settings that do not decide what a generator makes of one prompt and seed."""
 _tried: set[str] = set()
 """The variants of users' own sources that have rendered a trial clip in this process."""
 
@@ -52,7 +54,7 @@ class Render(Stage[str, Rendered]):
             return None
         if is_part(prior.source):  # It may read any of these settings.
             named = {key: self.model_identity(value) for key, value in prior if key.endswith(("model", "adapter"))}
-            return [part_identity("prior.source", prior.source), prior.model_dump(exclude={"vectors", "batch"}) | named]
+            return [part_identity("prior.source", prior.source), prior.model_dump(exclude=NOT_FOR_A_CLIP) | named]
         models = [self.model_identity(name, self._revision) for name in self._pipelines()]
         shape = [prior.source != "image" and prior.frames, prior.height, prior.width, prior.steps, prior.guidance]
         if prior.source == "cogvideox":

@@ -1,14 +1,22 @@
 """The `[prior]` section: where a query's prior comes from."""
 
+from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import Field, PositiveInt, model_validator
 
-from .section import Count, Section, one_of
+from ....base.parts import is_part
+from .section import Count, Section, Share, one_of
+
+GENERATORS = ("cogvideox", "image", "svd")
+CONTROLS = ("oracle", "shuffled")
+SOURCES = ("storyboard", *GENERATORS, "retrieved", *CONTROLS, "none")
+RETRIEVED_SAMPLES = 64
 
 
 class PriorSettings(Section):
-    source: Annotated[str, one_of("storyboard", "cogvideox", "image", "svd", "none")] = "storyboard"
+    source: Annotated[str, one_of(*SOURCES)] = "storyboard"
+    samples: Annotated[int, Field(ge=1, le=1024)] | None = None
     model: str = "zai-org/CogVideoX-2b"
     image_model: str = "stabilityai/stable-diffusion-xl-base-1.0"
     svd_model: str = "stabilityai/stable-video-diffusion-img2vid-xt"
@@ -23,6 +31,9 @@ class PriorSettings(Section):
     guidance: Annotated[float, Field(ge=1)] = 6.0
     vectors: PositiveInt = 4
     batch: PositiveInt | None = None
+    bank: Path | None = None
+    folder: Path | None = None
+    blur: Share = 0.0
 
     @model_validator(mode="after")
     def _whole_latent_frames(self) -> "PriorSettings":
@@ -32,4 +43,20 @@ class PriorSettings(Section):
 
     @property
     def is_rendered(self) -> bool:
-        return self.source not in ("storyboard", "none")
+        """Whether the pipeline runs a generator on the queries' prompts."""
+        return self.source in GENERATORS or is_part(self.source)
+
+    @property
+    def uses_moments(self) -> bool:
+        """Whether the samples are annotated moments of the data set's videos."""
+        return self.source == "retrieved" or self.source in CONTROLS
+
+    @property
+    def is_oracle(self) -> bool:
+        """Whether the prior is made from the query's true moment, so that its figures are only a ceiling."""
+        return self.source == "oracle"
+
+    @property
+    def sample_count(self) -> int:
+        """How many clips make up each query's prior."""
+        return self.samples or (RETRIEVED_SAMPLES if self.source == "retrieved" else 1)
