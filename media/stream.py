@@ -1,12 +1,13 @@
-"""A video from any time on as fragmented MP4, which a browser plays while it is made.
+"""A recording from any time on as fragmented MP4, which a browser plays while it is made.
 
-Its timestamps are the film's own. The picture is repackaged if the browser can decode it, and otherwise converted.
+Its timestamps are the recording's own. The picture is remuxed if the browser can decode it, and otherwise transcoded.
 """
 
 import collections
 import heapq
 import io
 import itertools
+import math
 from collections.abc import Collection, Generator, Iterable, Iterator
 from fractions import Fraction
 from pathlib import Path
@@ -15,9 +16,10 @@ from typing import cast
 import av
 from av.container import OutputContainer
 
-from .clips import AUDIO_RATE, MILLISECOND, add_h264, clip_frames
-from .containers import FrameTimes, open_video, promised_seconds, start_seconds
+from .clips import AUDIO_RATE, add_h264, for_encoder, frames_between, is_interlaced
+from .containers import FrameTimes, open_video, start_seconds
 from .decoding import Decoder
+from .probe import describe_recording
 from .skipping import REORDER
 from .sound import Sound
 
@@ -29,51 +31,77 @@ CODECS = {
     "av1": "av01.0.13M.08",
     "av1-10": "av01.0.13M.10",
 }
-"""What can be repackaged, each with a name by which a browser can be asked about it."""
-DEPTHS = {"yuv420p": "", "yuvj420p": "", "yuv420p10le": "-10"}
-CONVERTED_SIDE = 540
+"""What can be remuxed, each with a name by which a browser can be asked about it."""
+AAC_CODEC = "mp4a.40.2"
+DEPTH_SUFFIXES = {"yuv420p": "", "yuvj420p": "", "yuv420p10le": "-10"}
+TRANSCODED_SIDE = 540
+QUICK_H264 = {"preset": "ultrafast", "tune": "zerolatency", "crf": "23", "g": "50", "threads": "1"}
+DECODING_LEAD_S = 600
+"""No frame may be shown before it is decoded, so decoding times are this much earlier. The muxer takes it out again."""
 MUXER = {
     "movflags": "empty_moov+default_base_moof+frag_discont+negative_cts_offsets+skip_trailer",
     "frag_duration": "250000",
     "use_editlist": "0",
     "avoid_negative_ts": "disabled",
     "flush_packets": "1",
+    # The packets are in order already. By default FFmpeg would hold the sound back until it has 10 s of picture.
+    "max_interleave_delta": "1",
 }
 
 
 class Stream:
-    """`accepted` are those of `CODECS` that the browser decodes. `duration_s` is the video's as it was indexed."""
-
     def __init__(self, path: Path, duration_s: float, accepted: Collection[str]) -> None:
-        self.path, self.duration_s, self.sound = path, duration_s, Sound(path)
+        """`duration_s` is the recording's as it was indexed. `accepted` are the `CODECS` that the browser decodes."""
+        self.path = path
+        self.duration_s = duration_s
+        self._sound = Sound(path)
+        self._description = describe_recording(path)
+        self.converts = True
+        """Whether the picture is transcoded."""
+        if not self._description.has_picture:
+            self.media_type = f'audio/mp4; codecs="{AAC_CODEC}"'
+            return
         with open_video(path) as container:
-            codec = _repackaged_as(Decoder(container))
-            self._end_s = max(duration_s, promised_seconds(container))
+            codec = _remuxable_codec(Decoder(container))
         self.converts = codec not in accepted
-        codecs = [CODECS["h264" if self.converts else codec], *["mp4a.40.2"] * bool(self.sound.tracks)]
+        codecs = [CODECS["h264" if self.converts else codec]]
+        if self._sound.tracks:
+            codecs.append(AAC_CODEC)
         self.media_type = f'video/mp4; codecs="{", ".join(codecs)}"'
 
     def chunks(self, start_s: float) -> Generator[bytes, None, None]:
         """From `start_s`, or the key frame before it. Nothing is done until the next chunk is asked for."""
-        with open_video(self.path) as container, av.open(sink := _Sink(), "w", "mp4", MUXER) as out:
-            decoder = Decoder(container, self.duration_s, rough=True)
-            packets = (_converted if self.converts else _copied)(decoder, out, start_s)
-            pictures = _in_order(packets, 1 if self.converts else REORDER)
-            first = list(itertools.islice(pictures, 1))  # It adds the stream, which must come before the sound's.
-            sounds = self._sounds(out, _seconds(first[0])) if first and self.sound.tracks else ()
-            for packet in heapq.merge(first, pictures, sounds, key=_seconds):
-                out.mux(packet)
+        sink = _Sink()
+        with open_video(self.path) as container, av.open(sink, "w", "mp4", MUXER) as output:
+            if self._description.has_picture:
+                packets = self._picture_and_sound(Decoder(container, self.duration_s, rough=True), output, start_s)
+            else:
+                packets = self._sound_packets(output, start_s)
+            for packet in packets:
+                output.mux(packet)
                 if sink.tell():
                     yield sink.take()
         yield sink.take()
 
-    def _sounds(self, out: OutputContainer, start_s: float) -> Iterator[av.Packet]:
-        audio = out.add_stream("aac", AUDIO_RATE, {"aac_coder": "fast"}, layout="stereo")
-        frames = self.sound.frames(start_s, max(self._end_s, start_s + 0.1), AUDIO_RATE)
-        for packet in itertools.chain.from_iterable(map(audio.encode, itertools.chain(frames, [None]))):
-            if packet.pts is not None and packet.pts >= 0:  # The encoder's run-up has no place in the film.
-                packet.pts = packet.dts = packet.pts + round(start_s * AUDIO_RATE)
-                yield packet
+    def _picture_and_sound(self, decoder: Decoder, output: OutputContainer, start_s: float) -> Iterator[av.Packet]:
+        if self.converts:
+            pictures = _without_gaps(_transcoded(decoder, output, start_s, self._description.frame_rate), reorder=1)
+        else:
+            pictures = _without_gaps(_remuxed(decoder, output, start_s), REORDER)
+        first = next(pictures, None)  # This adds the picture's stream, which must come before the sound's.
+        if first is None:
+            return
+        sounds = self._sound_packets(output, _due_s(first)) if self._sound.tracks else ()
+        yield from heapq.merge([first], pictures, sounds, key=_due_s)
+
+    def _sound_packets(self, output: OutputContainer, start_s: float) -> Iterator[av.Packet]:
+        audio = output.add_stream("aac", AUDIO_RATE, {"aac_coder": "fast"}, layout="stereo")
+        end_s = max(self.duration_s, self._description.duration_s, start_s + 0.1)
+        for frame in itertools.chain(self._sound.frames(start_s, end_s, AUDIO_RATE), [None]):
+            for packet in audio.encode(frame):
+                if packet.pts is not None and packet.pts >= 0:  # The encoder's run-up has no place in the recording.
+                    packet.pts = packet.dts = packet.pts + round(start_s * AUDIO_RATE)
+                    yield packet
 
 
 class _Sink(io.BytesIO):
@@ -82,65 +110,78 @@ class _Sink(io.BytesIO):
         return False
 
     def take(self) -> bytes:
-        taken = self.getvalue()
-        self.seek(self.truncate(0))
-        return taken
+        written = self.getvalue()
+        self.seek(0)
+        self.truncate()
+        return written
 
 
-def _repackaged_as(decoder: Decoder) -> str:
+def _remuxable_codec(decoder: Decoder) -> str:
     """Its name as in `CODECS`, or nothing if its packets would not play as they are."""
-    stream, context = decoder.stream, decoder.stream.codec_context
+    picture = decoder.stream.codec_context
     first = next(decoder.packets_from(0), None)
     # A file that was trimmed without encoding hides its first frames, which a browser would not decode.
     is_trimmed = first is None or first.is_discard or first.pts is None
-    if is_trimmed or FrameTimes(decoder.container).by_order or context.field_order > 1 or stream.pix_fmt not in DEPTHS:
+    lacks_timestamps = FrameTimes(decoder.container).by_order
+    if is_trimmed or lacks_timestamps or is_interlaced(picture) or picture.pix_fmt not in DEPTH_SUFFIXES:
         return ""
-    return context.codec.canonical_name + DEPTHS[stream.pix_fmt]
+    return picture.codec.canonical_name + DEPTH_SUFFIXES[picture.pix_fmt]
 
 
-def _copied(decoder: Decoder, out: OutputContainer, start_s: float) -> Iterator[av.Packet]:
-    video = out.add_stream_from_template(decoder.stream, opaque=True)
+def _remuxed(decoder: Decoder, output: OutputContainer, start_s: float) -> Iterator[av.Packet]:
+    video = output.add_stream_from_template(decoder.stream, opaque=True)
     if video.codec_context.codec.canonical_name == "hevc":
         video.codec_context.codec_tag = "hvc1"
-    origin, key = int(start_seconds(decoder.container) / cast(Fraction, decoder.stream.time_base)), None
+    origin = int(start_seconds(decoder.container) / Fraction(cast(Fraction, decoder.stream.time_base)))
+    first_key_pts = None
     for packet in decoder.packets_from(start_s):
-        key = packet.pts if key is None and packet.is_keyframe else key
+        if first_key_pts is None and packet.is_keyframe:
+            first_key_pts = packet.pts
         # Frames that are shown before the first key frame refer to what came before it.
-        if key is not None and packet.pts is not None and packet.pts >= key:
-            packet.pts, packet.stream = max(0, packet.pts - origin), video
+        if first_key_pts is not None and packet.pts is not None and packet.pts >= first_key_pts:
+            packet.pts = max(0, packet.pts - origin)
+            packet.stream = video
             yield packet
 
 
-def _converted(decoder: Decoder, out: OutputContainer, start_s: float) -> Iterator[av.Packet]:
-    frames = clip_frames(decoder, start_s, float("inf"), CONVERTED_SIDE)
-    options = {"preset": "ultrafast", "tune": "zerolatency", "crf": "23", "g": "50", "threads": "1"}
-    video = add_h264(out, decoder, first := next(frames), options)
-    for frame in itertools.chain([first], frames):
-        frame.pts = (frame.pts or 0) + int(start_s / MILLISECOND)
-        yield from video.encode(frame)
-    yield from video.encode(None)
+def _transcoded(decoder: Decoder, output: OutputContainer, start_s: float, rate: Fraction) -> Iterator[av.Packet]:
+    frames = frames_between(decoder, start_s, math.inf)
+    pictures = for_encoder(frames, decoder.pixel_aspect, TRANSCODED_SIDE, origin_s=0)
+    first = next(pictures)
+    video = add_h264(output, first, rate, QUICK_H264)
+    for picture in itertools.chain([first], pictures, [None]):
+        yield from video.encode(picture)
 
 
-def _in_order(packets: Iterable[av.Packet], reorder: int) -> Iterator[av.Packet]:
-    """Gives the packets decoding times and durations that leave no gap, where a browser would wait for ever."""
+def _without_gaps(packets: Iterable[av.Packet], reorder: int) -> Iterator[av.Packet]:
+    """Give the packets decoding times and durations that leave no gap, at which a browser would wait for ever.
+
+    The decoding times are the presentation times, sorted. A packet lies at most `reorder` places from its time.
+    """
     waiting: collections.deque[av.Packet] = collections.deque()
     times: list[int] = []
-    last = -1
-    for packet in itertools.chain(packets, [None]):
-        if packet is not None:
-            waiting.append(packet)
-            heapq.heappush(times, packet.pts or 0)
-        while len(waiting) > (0 if packet is None else reorder):
-            oldest, last = waiting.popleft(), max(last + 1, heapq.heappop(times))
-            oldest.duration = max(1, times[0] - last if times else oldest.duration or 0)
-            oldest.dts = last - _lead(oldest)
-            yield oldest
+    last_time = -1
+
+    def release_oldest() -> av.Packet:
+        nonlocal last_time
+        packet = waiting.popleft()
+        last_time = max(last_time + 1, heapq.heappop(times))
+        packet.duration = max(1, times[0] - last_time if times else packet.duration or 0)
+        packet.dts = last_time - _lead(packet)
+        return packet
+
+    for packet in packets:
+        waiting.append(packet)
+        heapq.heappush(times, packet.pts or 0)
+        if len(waiting) > reorder:
+            yield release_oldest()
+    while waiting:
+        yield release_oldest()
 
 
 def _lead(packet: av.Packet) -> int:
-    """No frame may be shown before it is decoded. The muxer takes this out again."""
-    return int(600 / packet.time_base) if packet.stream.type == "video" else 0
+    return int(DECODING_LEAD_S / float(packet.time_base)) if packet.stream.type == "video" else 0
 
 
-def _seconds(packet: av.Packet) -> float:
+def _due_s(packet: av.Packet) -> float:
     return float(((packet.dts or 0) + _lead(packet)) * packet.time_base)

@@ -1,4 +1,6 @@
 import io
+import itertools
+import struct
 from datetime import UTC, datetime, timedelta, timezone
 from fractions import Fraction
 
@@ -11,6 +13,7 @@ from mamba_vmr.media.pictures import read_picture
 from mamba_vmr.media.probe import describe
 from mamba_vmr.model.encoders.framing import Framing
 from PIL import Image
+from support.masters import frame_numbers, numbered
 from support.videos import encode, ffmpeg
 
 WHOLE = Framing(96, 64, "squash")
@@ -141,7 +144,7 @@ def test_a_tiled_heic_and_other_photos_read_like_a_png(tmp_path):
 def test_a_header_is_described(tmp_path):
     stamps = ["-timecode", "01:00:00;02", "-metadata", "creation_time=2021-06-01T10:00:00Z"]
     video = encode(tmp_path / "camera.mov", "-r", "30000/1001", "-vf", "setsar=2", *stamps, frames=20)
-    assert describe(video) == (
+    assert describe(video)[:7] == (
         *(pytest.approx(2, abs=0.05), Fraction(30000, 1001), "01:00:00;02"),
         *(datetime(2021, 6, 1, 10, tzinfo=UTC), 320, 96, False),
     )
@@ -152,3 +155,49 @@ def test_a_header_is_described(tmp_path):
     assert phone.recorded == datetime(2020, 1, 2, 23, 30, tzinfo=timezone(timedelta(hours=-8)))
     live = describe(encode(tmp_path / "browser.webm", "-c:v", "libvpx", "-live", 1, frames=20))
     assert (live.duration_s, live.timecode, live.recorded) == (pytest.approx(2), None, None)
+
+
+@pytest.mark.parametrize("container", ["mp4", "mkv"])
+@pytest.mark.parametrize("rate", ["24", "30000/1001", "30"])
+def test_a_clip_holds_only_its_shot_though_a_hit_rounds_times_to_milliseconds(tmp_path, rate, container):
+    video = numbered(tmp_path / f"shots.{container}", rate, 120)
+    for end in (110, 111, 112):
+        start_s, end_s = (round(float(frame / Fraction(rate)), 3) for frame in (40, end))
+        assert frame_numbers(exported(video, start_s, end_s)) == list(range(40, end))
+    if container == "mp4":
+        with av.open(tmp_path / "export.mp4") as clip:
+            times = sorted(packet.pts * packet.time_base for packet in clip.demux() if packet.size)
+        assert {Fraction(later - earlier) for earlier, later in itertools.pairwise(times)} == {1 / Fraction(rate)}
+
+
+@pytest.mark.parametrize("matrix", [(-1, 0, 0, 1), (1, 0, 0, -1), (0, 1, 1, 0), (0, -1, -1, 0), (0, 1, -1, 0)])
+def test_a_mirrored_video_is_seen_and_exported_as_ffmpeg_shows_it(tmp_path, matrix):
+    ffmpeg("-f", "lavfi", "-i", "testsrc2=s=96x64:d=0.2", video := tmp_path / "selfie.mp4")
+    data = bytearray(video.read_bytes())
+    a, b, c, d = (value << 16 for value in matrix)
+    struct.pack_into(">5i", data, data.index(b"tkhd") + 44, a, b, 0, c, d)
+    video.write_bytes(data)
+    truth = as_played(video)
+    assert np.abs(next(sample_video(video, 0.1, WHOLE)).picture - truth).mean() < 12
+    assert np.abs(as_played(exported(video, 0, 0.2)) - truth).mean() < 12
+
+
+def test_a_picture_that_changes_its_shape_is_padded(tmp_path):
+    for part, size in enumerate(("160x120", "68x120")):
+        white = f"color=white:s={size}:d=1,setsar=1"
+        ffmpeg("-f", "lavfi", "-i", white, "-c:v", "libx264", "-output_ts_offset", part + 1, tmp_path / f"{part}.ts")
+    (video := tmp_path / "video.ts").write_bytes((tmp_path / "0.ts").read_bytes() + (tmp_path / "1.ts").read_bytes())
+    with av.open(exported(video, 0.5, 1.5)) as clip:
+        widths = [(frame.to_ndarray(format="gray")[60] > 128).sum() for frame in clip.decode(video=0)]
+    assert (widths[0], widths[-1]) == (160, 68)
+
+
+def test_a_transparent_video_shows_its_title_and_not_what_is_hidden(tmp_path):
+    pixels = np.zeros((64, 96, 4), np.uint8)
+    pixels[:, :32] = (0, 0, 0, 255)  # A black title, on a ground that is black under its zero alpha.
+    pixels[:, 64:] = (255, 0, 0, 0)
+    Image.fromarray(pixels).save(tmp_path / "title.png")
+    prores = ["-c:v", "prores_ks", "-profile:v", "4444", "-pix_fmt", "yuva444p10le"]
+    ffmpeg("-loop", 1, "-i", tmp_path / "title.png", "-t", 0.2, *prores, video := tmp_path / "title.mov")
+    for picture in next(sample_video(video, 0.1, WHOLE)).picture, as_played(exported(video, 0, 0.2)):
+        assert picture[32, [16, 48, 80]].ravel() == pytest.approx([0] * 3 + [128] * 6, abs=6)

@@ -63,3 +63,22 @@ def test_the_first_chunks_come_before_the_rest_is_made(tmp_path):
     with av.open(io.BytesIO(b"".join(itertools.islice(chunks, 4)))) as container:
         assert 0 < len(list(container.decode())) <= RATE
     chunks.close()
+
+
+@pytest.mark.parametrize("name", ["mpeg4.avi", "h264.mkv"])
+def test_the_sound_comes_with_the_first_second_of_picture(tmp_path, name):
+    encode(tmp_path / "source.mkv", "-c:v", "ffv1", frames=120)
+    ffmpeg("-i", tmp_path / "source.mkv", *BEEP, *FILES[name][0], tmp_path / name)
+    chunks = Stream(tmp_path / name, 12, CODECS).chunks(0)
+    with av.open(io.BytesIO(b"".join(itertools.islice(chunks, 4)))) as container:
+        kinds = [packet.stream.type for packet in container.demux() if packet.size]
+    chunks.close()
+    assert "audio" in kinds and 0 < kinds.count("video") <= RATE
+
+
+def test_a_recording_with_only_sound_is_streamed(tmp_path):
+    ffmpeg(*BEEP, "-c:a", "pcm_s16le", path := tmp_path / "interview.mov")
+    stream = Stream(path, 12, CODECS)
+    with av.open(io.BytesIO(b"".join(stream.chunks(4.5)))) as container:
+        loud = [frame.time for frame in container.decode(audio=0) if np.abs(frame.to_ndarray()).max() > 0.02]
+    assert stream.media_type.startswith("audio/mp4") and [loud[0], loud[-1]] == pytest.approx([6, 7], abs=0.07)
