@@ -10,12 +10,14 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-from mamba_vmr.model.retrieval.calibration import STAND_IN, Calibration
-from mamba_vmr.model.retrieval.index import Footage, Index, Lines, Samples
+from mamba_vmr.model.retrieval.calibration import FALLBACK_ENCODER, Calibration
+from mamba_vmr.model.retrieval.footage import Footage, Frames, Lines
+from mamba_vmr.model.retrieval.index import Index
+from mamba_vmr.model.retrieval.matching import SPOKEN
 from mamba_vmr.search import Library
 from mamba_vmr.search.settings import ENCODER
 from mamba_vmr.tasks.engine.encoders import picture_encoder, sentence_encoder
-from mamba_vmr.tasks.retrieval.asking import ask
+from mamba_vmr.tasks.retrieval.queries import embed_query
 
 from .fitting import Example, fit_scores, fit_spans, judged_hits
 from .labelled import FOLDER, HALVES, Search, Span, published, searches
@@ -23,7 +25,7 @@ from .measure import real_data, report
 
 ENCODERS = {
     ENCODER: (0.0, 0.04, {"searches": 3, "uncut": 2, "activitynet": 1.5, "reels": 1.5}),
-    STAND_IN: (0.3, 0.12, {"searches": 1, "uncut": 0.5, "activitynet": 1.3, "reels": 4, "charades": 8}),
+    FALLBACK_ENCODER: (0.3, 0.12, {"searches": 1, "uncut": 0.5, "activitynet": 1.3, "reels": 4, "charades": 8}),
 }
 """For the fit of spans: the IoU that is a miss, the likelihood's weight, and each set's. CLIP serves the pipeline."""
 TUTORIALS = 20
@@ -68,13 +70,15 @@ def calibrated(work: Path, encoder: str) -> Calibration:
     videos, index = list(footage), Index.of(list(footage.values()))
     # Nothing is seen in the chatter, so it must not make the library count as larger.
     index = dataclasses.replace(index, durations_s=index.durations_s * [video not in chatter for video in videos])
-    asked = functools.cache(lambda query: ask(query, None, True, library.settings, library.workspace))
+    asked = functools.cache(lambda query: embed_query(query, None, True, library.settings, library.workspace))
 
     def known(some: list[Search]) -> list[Search]:
         return [s for s in some if all(span.video in footage for span in s.truth)]
 
-    rivals = [text.strip() for line in (FOLDER / "rivals.txt").open() if line[0] != "#" for text in line.split(";")]
-    vectors = picture_encoder(library.settings, library.workspace).embed_texts(rivals)
+    prompts = [
+        text.strip() for line in (FOLDER / "negative_prompts.txt").open() if line[0] != "#" for text in line.split(";")
+    ]
+    vectors = picture_encoder(library.settings, library.workspace).embed_texts(prompts)
     weights = Calibration.of(encoder).weights
     calibration = Calibration({**weights, "choice": {**weights["choice"], "miss": miss}}, vectors)
     sets = {name: known(own) for name, own in sets.items()}
@@ -106,7 +110,7 @@ def calibrated(work: Path, encoder: str) -> Calibration:
         video, start_s, end_s = search.truth[0]
         picture, empty = footage[video].picture, asked("")
         arrays = dataclasses.replace(empty.arrays, prior=picture.vectors[picture.at(np.array([start_s + end_s]) / 2)])
-        examples.append(Example(dataclasses.replace(empty, arrays=arrays, is_like=True), search.truth, fit, 0.5))
+        examples.append(Example(dataclasses.replace(empty, arrays=arrays, has_example=True), search.truth, fit, 0.5))
     return fit_scores(calibration, [(judged_hits(calibration, index, videos, each), each.weight) for each in examples])
 
 
@@ -123,9 +127,9 @@ def _chatter(library: Library, queries: list[str]) -> dict[Path, Footage]:
     for number, texts in enumerate([song, *(tutorial["transcript"] for tutorial in tutorials)]):
         edges_s = np.cumsum([0, *(1 + len(text) / 17 for text in texts)])
         sentences = sentence_encoder(library.settings, library.workspace).embed(texts)
-        picture = Samples(np.zeros((1, width)), edges_s[[0, -1]], np.ones(1, bool))
+        picture = Frames(np.zeros((1, width)), edges_s[[0, -1]], np.ones(1, bool))
         found[Path(f"chatter {number}")] = Footage(
-            picture, Lines(pa.array(texts), np.c_[edges_s[:-1], edges_s[1:]], sentences)
+            picture, {"speech": Lines(SPOKEN, pa.array(texts), np.c_[edges_s[:-1], edges_s[1:]], sentences)}
         )
     return found
 
@@ -136,6 +140,6 @@ def _charades() -> tuple[list[Search], dict[Path, Footage]]:
     for line in (real_data() / "charades/train.txt").read_text().splitlines()[::3]:
         (name, start_s, end_s), query = line.split("##")[0].split(), line.split("##")[1]
         (rows,) = np.load(file := real_data() / f"charades/features/{name}.npz").values()
-        footage[file] = Footage(Samples.even(rows / np.linalg.norm(rows, axis=1, keepdims=True), 1.0, len(rows)))
+        footage[file] = Footage(Frames.even(rows / np.linalg.norm(rows, axis=1, keepdims=True), 1.0, len(rows)))
         found.append(Search(query, "charades", [Span(file, float(start_s), float(end_s))]))
     return found, footage

@@ -9,14 +9,16 @@ from typing import NamedTuple
 import numpy as np
 import torch
 import torch.nn.functional as F
-from mamba_vmr.model.retrieval.calibration import Calibration, Features
-from mamba_vmr.model.retrieval.evidence import ABSENT, Evidence, Inquiry
-from mamba_vmr.model.retrieval.hits import EVIDENCE
-from mamba_vmr.model.retrieval.index import Footage, Index
-from mamba_vmr.model.retrieval.question import Question
-from mamba_vmr.model.retrieval.readings import Candidate, Reading
+from mamba_vmr.model.retrieval.calibration import ABSENT, Calibration, Features
+from mamba_vmr.model.retrieval.candidates import Candidate, CandidateGenerator, Evidence, Source
+from mamba_vmr.model.retrieval.chain import EMPTY_EVENT, iou
+from mamba_vmr.model.retrieval.footage import Footage
+from mamba_vmr.model.retrieval.index import Index
+from mamba_vmr.model.retrieval.pictures import SearchContext
+from mamba_vmr.model.retrieval.query import EmbeddedQuery
 from mamba_vmr.model.retrieval.retriever import Retriever
-from mamba_vmr.model.retrieval.spans import EDGES, NEVER, iou
+from mamba_vmr.model.retrieval.spans import MOST_BOUNDARIES
+from mamba_vmr.model.retrieval.windows import Window
 
 from .labelled import Span
 
@@ -29,7 +31,7 @@ Weights = dict[str, torch.Tensor]
 
 
 class Example(NamedTuple):
-    question: Question
+    query: EmbeddedQuery
     truth: list[Span]
     within: list[Path]
     weight: float
@@ -43,25 +45,25 @@ def fit_spans(
     The second keeps the chances of spans from being too sure.
     """
     groups: dict[int, list] = {}
-    for question, truth, _, weight in examples:
+    for query, truth, _, weight in examples:
         footage = Footage(index[videos.index(truth[0].video)].picture)
-        inquiry = Inquiry(question, calibration, 0, True, Retriever.prior_share)
-        evidence = Evidence(inquiry, footage, {}, footage.picture.edges_s[-1])
-        reading = Reading(0, evidence, list(range(1, len(question.events) + 1)))
-        lattice, true = reading.lattice, np.array([span[1:] for span in truth if span.video == truth[0].video]).T
-        overlap = iou(lattice.edges_s[:, None, None], lattice.edges_s[:, None], *true).max(2)
-        steps = [_padded(_table(calibration, "span", own, overlap.shape)) for own in reading.span_features()]
-        gap = _table(calibration, "gap", lattice.gap_features(), overlap.shape)
-        groups.setdefault(len(steps), []).append((steps, *map(_padded, (gap, lattice.is_span, overlap)), weight))
+        context = SearchContext(query, calibration, 0, True, Retriever.prior_share)
+        evidence = Evidence(context, Window(0, footage.picture.end_s, footage, {}))
+        generator = CandidateGenerator(evidence, query.event_numbers)
+        spans, true = generator.spans, np.array([span[1:] for span in truth if span.video == truth[0].video]).T
+        overlap = iou(spans.boundaries_s[:, None, None], spans.boundaries_s[:, None], *true).max(2)
+        steps = [_padded(_table(calibration, "span", own, overlap.shape)) for own in generator.span_features()]
+        gap = _table(calibration, "gap", spans.gap_features(), overlap.shape)
+        groups.setdefault(len(steps), []).append((steps, *map(_padded, (gap, spans.is_span, overlap)), weight))
     batches = [[torch.tensor(np.array(column)) for column in zip(*group, strict=True)] for group in groups.values()]
 
     def loss(weights: Weights) -> torch.Tensor:
-        total, same, miss = torch.zeros(()), torch.eye(EDGES), calibration.weights["choice"]["miss"]
+        total, same, miss = torch.zeros(()), torch.eye(MOST_BOUNDARIES), calibration.weights["choice"]["miss"]
         for steps, gap, is_span, overlap, weight in batches:
             chances = (steps @ weights["span"]).double().masked_fill(~is_span[:, None], -1e4).flatten(2).softmax(2)
             chain, *others = chances.view(steps.shape[:4]).unbind(1)
             for step in others:
-                chain = chain @ ((gap @ weights["gap"]).double().exp() * is_span + same) @ (step + NEVER * same)
+                chain = chain @ ((gap @ weights["gap"]).double().exp() * is_span + same) @ (step + EMPTY_EVENT * same)
             chain = (chain + 1e-30) * is_span
             log_chance = (chain / chain.sum((1, 2), keepdim=True)).where(is_span, 1).log()
             target = (overlap / SOFTNESS).masked_fill(~is_span, -1e4).flatten(1).softmax(1)
@@ -87,11 +89,9 @@ def judged_hits(calibration: Calibration, index: Index, videos: list[Path], exam
         Retriever(calibration),
     )
     found: dict[tuple, Hit] = {}
-    for kinds, count in [(EVIDENCE, RANKS), *(([kind], 4) for kind in EVIDENCE[1:])]:
-        for hit in itertools.islice(
-            retriever.candidates(index, example.question, within, kinds, count == RANKS), count
-        ):
-            span = Span(videos[hit.reading.video], hit.start_s, hit.end_s)
+    for kinds, count in [(None, RANKS), *(([track], 4) for track in index.lines)]:
+        for hit in itertools.islice(retriever.candidates(index, example.query, within, kinds, count == RANKS), count):
+            span = Span(videos[hit.video], hit.start_s, hit.end_s)
             if hit.log_score > ABSENT / 2:
                 own = Hit(_features(hit), span.is_right(example.truth), span.iou(example.truth))
                 found.setdefault((span, hit.source, len(own.events)), own)
@@ -139,22 +139,27 @@ def fit_scores(calibration: Calibration, lists: list[tuple[list[Hit], float]]) -
 
 
 def _features(hit: Candidate) -> list[dict[str, Features]]:
-    evidence, texts = hit.reading.evidence, hit.reading.texts
-    events: list[dict[str, Features]] = [{} for _ in texts]
-
-    def note(part: str, features: Features, shape: tuple, places: list) -> None:
-        for event, place in zip(events, places, strict=True):
-            if place is not None:
-                event[part] = {name: np.broadcast_to(value, shape)[place] for name, value in features.items()}
-
-    note("hit", hit.hit, (1,), [0] * len(texts))
-    if hit.source == "picture" and evidence.inquiry.sees:
-        kind = "like" if evidence.inquiry.question.is_like else "picture"
-        note(kind, evidence.pictures(texts, hit.parts_s)[0][kind], texts.shape, list(range(len(texts))))
-    for kind, own in evidence.passages.items() if hit.source == "passage" or len(texts) > 1 else ():
-        found = zip(texts, *own.at(texts, hit.parts_s, exactly=True), strict=True)
-        note(kind, own.features, own.odds.shape, [(text, n) if odds > ABSENT else None for text, n, odds in found])
+    """For each event, the features of each part of the calibration that its score depends on."""
+    generator = hit.generator
+    evidence, texts = generator.evidence, generator.texts
+    events = [{"hit": generator.hit_features} for _ in texts]
+    if hit.source == Source.PICTURE and evidence.context.uses_picture:
+        for part, features in evidence.picture.features(texts, hit.parts_s).items():
+            for position, event in enumerate(events):
+                event[part] = _pick(features, texts.shape, position)
+    if hit.source == Source.PASSAGE or generator.is_chain:
+        for passages in evidence.passages.values():
+            for event, text, passage, log_odds in zip(
+                events, texts, *passages.best_at(texts, hit.parts_s), strict=True
+            ):
+                if log_odds > ABSENT:
+                    features = _pick(passages.features, passages.log_odds.shape, (text, passage))
+                    event[passages.matching.calibration_part] = features
     return events
+
+
+def _pick(features: Features, shape: tuple, position: int | tuple) -> Features:
+    return {name: np.broadcast_to(values, shape)[position] for name, values in features.items()}
 
 
 def _standardising(table: torch.Tensor, has_bias: bool) -> torch.Tensor:
@@ -195,4 +200,4 @@ def _table(calibration: Calibration, part: str, features: Features, shape: tuple
 
 
 def _padded(matrix: np.ndarray) -> np.ndarray:
-    return np.pad(matrix, [(0, EDGES - len(matrix))] * 2 + [(0, 0)] * (matrix.ndim - 2))
+    return np.pad(matrix, [(0, MOST_BOUNDARIES - len(matrix))] * 2 + [(0, 0)] * (matrix.ndim - 2))

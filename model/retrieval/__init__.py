@@ -1,1 +1,1 @@
-"""The index, the retriever and its calibration."""
+"""Finds and ranks moments. Start at `retriever.py`; docs/ranking.md describes the method."""

@@ -2,7 +2,10 @@
 
 from dataclasses import dataclass, field
 
-EVIDENCE = ("picture", "speech", "text")
+EVIDENCE = ("picture", "speech", "text")  # TRANSITIONAL
+
+WEAK_BELOW = 0.25
+"""A hit with a lower score is weak. It is under a half, since to miss a right hit is worse than to see a wrong one."""
 
 
 @dataclass(frozen=True)
@@ -27,16 +30,20 @@ class Moment:
     start_s: float
     end_s: float
     score: float
-    """The chance that it is right."""
+    """The probability that it is right."""
     weak: bool
     """Whether it is likely a mere nearest neighbour, and no match."""
     events: list[TimedEvent]
     """The query's events, each with its part of the moment."""
-    subtitles: list[TimedText]
-    """The spoken lines that support it."""
-    on_screen: list[TimedText]
-    """The written lines that support it."""
+    lines: dict[str, list[TimedText]]
+    """The lines that support it, by the name of their track. A track that has none is left out."""
     matched: list[str]
-    """The kinds of evidence that support it, of `EVIDENCE`."""
+    """The names of the tracks that support it."""
     relevance: list[tuple[float, float]] = field(repr=False)
     """Around the moment: seconds, and how well the video matches there, from 0 to 1."""
+
+    @property
+    def __dict__(self):  # type: ignore # noqa # TRANSITIONAL
+        names = ["video", "start_s", "end_s", "score", "weak", "events", "matched", "relevance"]
+        lines = {"subtitles": self.lines.get("speech", []), "on_screen": self.lines.get("text", [])}
+        return {name: getattr(self, name) for name in names} | lines

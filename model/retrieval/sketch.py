@@ -1,4 +1,4 @@
-"""A sketch of a large track, at 64 bytes a vector, that shows which few vectors are worth reading.
+"""A sketch is a compressed copy of a large track, at 64 bytes a vector. It shows which few vectors are worth reading.
 
 Every code is scanned, with faiss's product quantiser. An index that visits only some clusters suits text queries badly:
 they lie far from all pictures, and match frames of many clusters about equally.
@@ -6,96 +6,137 @@ they lie far from all pictures, and match frames of many clusters about equally.
 
 import functools
 import mmap
-import os
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ...base import platform
+
 FEWEST_ROWS = 2**20
-"""Below this, an exact pass takes less time than encoding the query."""
+"""Below this, an exact scan takes less time than encoding the query."""
+ROWS_PER_READ = 32
+"""An exact scan covers about this many rows in the time that one scattered read takes."""
 PART_ROWS = 2**19
-"""The file only grows, so each full part is sketched once. The rest is read exactly."""
-DIMENSIONS, CODES, TRAINING_ROWS = 384, 128, 2**14
+"""The file of vectors only grows, so each full part of it is sketched once."""
+TRAINING_ROWS = 2**14
+DIMENSIONS = 384
+CODES_PER_VECTOR = 128
+BITS_PER_CODE = 4
 
 
 class Sketch:
     def __init__(self, file: Path, matrix: np.ndarray) -> None:
-        """Of the `matrix` in `file`, beside which its parts are kept."""
-        self.matrix, self.rows = matrix, len(matrix) // PART_ROWS * PART_ROWS
+        """`matrix` is the content of `file`. The parts of the sketch are kept beside it."""
+        self.matrix = matrix
+        self.rows = len(matrix) // PART_ROWS * PART_ROWS
+        """How many of the first rows are sketched."""
         with file.open("rb") as opened:
             self._mapped = mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ)
-        self._parts = []
-        for first in range(0, self.rows, PART_ROWS):
-            if not (own := file.with_name(f"{file.name}.{first}.faiss")).exists():
-                _write(own, matrix[first : first + PART_ROWS])
-            self._parts.append(_read(own, own.stat().st_mtime_ns))
+        self._parts = [
+            _load_part(file.with_name(f"{file.name}.{first}.faiss"), matrix[first : first + PART_ROWS])
+            for first in range(0, self.rows, PART_ROWS)
+        ]
 
-    def pays(self, rows: int, reads: int) -> bool:
-        """Whether to search so many rows through it, if that takes so many scattered reads."""
-        return rows >= max(FEWEST_ROWS, 32 * reads)
+    def is_faster(self, rows: int, reads: int) -> bool:
+        """Whether the sketch and then `reads` scattered reads beat an exact scan of `rows` rows."""
+        return rows >= max(FEWEST_ROWS, ROWS_PER_READ * reads)
 
     def candidates(self, vector: np.ndarray, count: int, wanted: np.ndarray) -> np.ndarray:
         """About the `count` best of the sketched rows that are `wanted`, which is a little-endian bitmap."""
-        import faiss
-
-        # The best are seldom all in one part, and a long list slows the scan.
-        each = min(count, max(count // 4, 4 * count // len(self._parts)))
+        faiss = _faiss()
+        query = vector[None].astype(np.float32)
         bitmaps = wanted[: self.rows // 8].reshape(len(self._parts), -1)
+        parts = np.flatnonzero(bitmaps.any(axis=1)).tolist()
+        if not parts:
+            return np.zeros(0, int)
+        # The best rows are seldom all in one part, and a long list slows the scan.
+        count_per_part = min(count, max(count // 4, 4 * count // len(self._parts)))
 
         def scan(part: int) -> tuple[np.ndarray, np.ndarray]:
-            chosen = faiss.SearchParameters(sel=faiss.IDSelectorBitmap(bitmaps[part]))  # pyright: ignore[reportCallIssue]
-            scores, rows = self._parts[part].search(vector[None].astype(np.float32), each, params=chosen)
-            return rows[rows >= 0] + part * PART_ROWS, scores[rows >= 0]
+            parameters = faiss.SearchParameters(sel=faiss.IDSelectorBitmap(bitmaps[part]))
+            scores, rows = self._parts[part].search(query, count_per_part, params=parameters)
+            is_real = rows >= 0  # faiss pads a short list with -1.
+            return rows[is_real] + part * PART_ROWS, scores[is_real]
 
         with ThreadPoolExecutor(faiss.omp_get_max_threads()) as threads:
-            found = list(threads.map(scan, np.flatnonzero(bitmaps.any(1)).tolist()))
-        if not found:
-            return np.zeros(0, int)
-        rows, scores = map(np.concatenate, zip(*found, strict=True))
+            results = list(threads.map(scan, parts))
+        rows = np.concatenate([rows for rows, _ in results])
+        scores = np.concatenate([scores for _, scores in results])
         return rows[np.argsort(-scores)[:count]]
 
     def read(self, rows: np.ndarray) -> np.ndarray:
-        """The system is asked for all of them first. Otherwise it fetches each in turn, with a hundred neighbours."""
-        size = self.matrix[0].nbytes
-        for page, within in zip(*(own.tolist() for own in np.divmod(rows * size, mmap.PAGESIZE)), strict=True):
-            self._mapped.madvise(mmap.MADV_WILLNEED, page * mmap.PAGESIZE, within + size)
+        """The system is asked for all rows first. Otherwise it fetches each in turn, with a hundred neighbours."""
+        row_bytes = self.matrix[0].nbytes
+        for row in rows.tolist():
+            platform.prefetch(self._mapped, row * row_bytes, row_bytes)
         return self.matrix[rows]
 
 
 def sketch_of(file: Path, flat: np.ndarray, places: np.ndarray) -> Sketch | None:
-    width = int(places[:, 2].max(initial=1))
+    """None if the track is small, or if no sketch can be made or stored here. The search is then exact."""
+    _, counts, widths = places.T
+    width = int(widths.max(initial=1))
     matrix = flat[: len(flat) // width * width].reshape(-1, width)
-    # Videos may share rows, and the file keeps the rows of those that have left.
-    return Sketch(file, matrix) if min(places[:, 1].sum(), len(matrix)) >= FEWEST_ROWS else None
+    # Videos may share rows, and the file keeps the rows of videos that have left.
+    if min(counts.sum(), len(matrix)) < FEWEST_ROWS or not platform.HAS_FAISS:
+        return None
+    try:
+        return Sketch(file, matrix)
+    except OSError:  # The disk is full or read-only.
+        return None
 
 
-def _write(file: Path, matrix: np.ndarray) -> None:
-    """The main directions of the vectors are kept, and turned at random so that each code gets an equal share."""
-    import faiss
-
-    sample = matrix[:: max(1, len(matrix) // TRAINING_ROWS)].astype(np.float32)
-    kept = min(DIMENSIONS, matrix.shape[1])
-    turn = np.linalg.qr(np.random.default_rng(0).standard_normal((kept, DIMENSIONS)).T)[0].T
-    directions = np.linalg.eigh(sample.T @ sample)[1][:, -kept:] @ turn
-    library: Any = faiss
-    projection = library.LinearTransform(matrix.shape[1], DIMENSIONS, False)
-    library.copy_array_to_vector(directions.T.astype(np.float32).ravel(), projection.A)
-    projection.is_trained = True
-    index = library.IndexPreTransform(
-        projection, library.IndexPQFastScan(DIMENSIONS, CODES, 4, faiss.METRIC_INNER_PRODUCT)
-    )
-    index.train(sample)
-    for block in np.array_split(matrix, 16):
-        index.add(block.astype(np.float32))
-    faiss.write_index(index, str(unfinished := file.with_suffix(f".{os.getpid()}")))
-    unfinished.replace(file)
+def _load_part(file: Path, matrix: np.ndarray) -> Any:
+    """The sketch of `matrix`. It is made anew if `file` is missing or damaged."""
+    try:
+        return _read_part(file, file.stat().st_mtime_ns)
+    except (FileNotFoundError, RuntimeError):  # faiss raises RuntimeError for a file that it cannot parse.
+        _write_part(file, matrix)
+        return _read_part(file, file.stat().st_mtime_ns)
 
 
 @functools.lru_cache(maxsize=512)
-def _read(file: Path, _version: int) -> Any:
-    """Each snapshot of a growing library shares the parts of the one before."""
+def _read_part(file: Path, _mtime_ns: int) -> Any:
+    """Cached, so that each snapshot of a growing library shares the parts of the one before."""
+    return _faiss().deserialize_index(np.fromfile(file, np.uint8))
+
+
+def _write_part(file: Path, matrix: np.ndarray) -> None:
+    unfinished = file.with_suffix(f".{uuid.uuid4().hex}")
+    try:
+        with unfinished.open("wb") as opened:
+            opened.write(_faiss().serialize_index(_quantised(matrix)))
+        platform.replace(unfinished, file)
+    finally:
+        unfinished.unlink(missing_ok=True)
+
+
+def _quantised(matrix: np.ndarray) -> Any:
+    """Keeps the vectors' principal directions, rotated at random so that each code gets an equal share of them."""
+    faiss = _faiss()
+    width = matrix.shape[1]
+    sample = matrix[:: max(1, len(matrix) // TRAINING_ROWS)].astype(np.float32)
+    kept = min(DIMENSIONS, width)
+    principal = np.linalg.eigh(sample.T @ sample).eigenvectors[:, -kept:]
+    noise = np.random.default_rng(0).standard_normal((kept, DIMENSIONS))
+    rotation = np.linalg.qr(noise.T).Q.T
+
+    projection = faiss.LinearTransform(width, DIMENSIONS, False)
+    faiss.copy_array_to_vector((principal @ rotation).T.astype(np.float32).ravel(), projection.A)
+    projection.is_trained = True
+    quantiser = faiss.IndexPQFastScan(DIMENSIONS, CODES_PER_VECTOR, BITS_PER_CODE, faiss.METRIC_INNER_PRODUCT)
+    index = faiss.IndexPreTransform(projection, quantiser)
+    index.train(sample)
+    for block in np.array_split(matrix, 16):
+        index.add(block.astype(np.float32))
+    return index
+
+
+def _faiss() -> Any:
+    """Imported late, since only a large library needs it. It is untyped, since its stubs are not its Python API."""
     import faiss
 
-    return faiss.read_index(str(file))
+    return faiss

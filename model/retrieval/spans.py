@@ -1,147 +1,167 @@
-"""Chooses spans without a trained network: each gets a probability from a few features, and events form a chain.
+"""The spans that a window offers, and the features by which they are chosen without a trained network.
 
-Matrices are (edges, edges): row `a` and column `b` is the span from edge `a` to edge `b`.
+A matrix over spans is (boundaries, boundaries): row `a` and column `b` is the span from boundary `a` to boundary `b`.
 """
 
 import functools
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from .calibration import Features
-from .index import Samples
+from .footage import Frames
 
-EDGES = 48
-"""However long a stretch is, spans begin and end at no more than so many of its samples."""
-LIKELIEST = 128
-TYPICAL_S = 6.0
+MOST_BOUNDARIES = 48
+"""However long a window is, its frames give no more places than this for a span to begin or end."""
+TYPICAL_SPAN_S = 6.0
+TYPICAL_WINDOW_S = 60
+TYPICAL_WORDS = 8
 FULL_CHANGE = 0.3
-"""One less the cosine of two unrelated shots."""
-COSINE_NOISE, NEAR = 0.01, 0.02
-"""The first keeps a stretch that never changes from looking varied. The second is what counts as near the peak."""
-NEVER = 1e-12
-"""The weight of an event that has no time of its own, so that any span can be divided."""
+"""The cosine distance between two unrelated shots."""
+COSINE_NOISE = 0.01
+"""It is added to a curve's spread, so that a window that never changes does not look varied."""
+PEAK_TEMPERATURE = 0.02
+"""Softmax temperature for how near a frame's cosine is to the window's best."""
+PEAK_SHARE = 0.4
+"""A frame counts for a span if it rises above the window's mean by this share of the peak, and otherwise against it."""
 
 
-class Lattice:
-    """The places where a span may begin or end, and what the picture says of each span.
+class Spans:
+    """All spans between the likeliest boundaries of a window.
 
-    `curves` is (steps, samples), in cosines. `also_s` are further edges, such as those of a spoken line.
+    `vectors` are those of `frames`, in single precision. `curves` is (events, frames), in cosines. `extra_boundaries_s`
+    are added to those that the picture gives, as for a spoken line.
     """
 
-    def __init__(self, picture: Samples, clips: np.ndarray, curves: np.ndarray, also_s: Sequence[float] = ()) -> None:
-        times_s, share = picture.edges_s, np.diff(picture.edges_s) / np.ptp(picture.edges_s)
-        centred = curves - (curves @ share)[:, None]
-        self.curves = centred / np.sqrt(centred**2 @ share + COSINE_NOISE**2)[:, None]
-        """In standard deviations."""
-        change = (1 - np.einsum("nd,nd->n", clips[1:], clips[:-1])).clip(0, FULL_CHANGE) / FULL_CHANGE
-        if picture.cuts_s is None:
-            is_cut = (2.5 * change - 1).clip(0, 1)
-        else:
-            is_cut = np.isin(np.arange(1, len(clips)), picture.at(picture.cuts_s + 1e-3))
-        self.nearness = np.exp((curves - curves.max(1, keepdims=True)) / NEAR)
-        near = np.maximum(self.nearness[:, 1:], self.nearness[:, :-1]).max(0)
-        chosen = np.argsort(-np.sqrt(near) * (0.3 + is_cut + change), kind="stable")[: EDGES - 2] + 1
-        self.edges_s = np.unique(np.r_[times_s[[0, -1]], times_s[chosen], np.clip(also_s, times_s[0], times_s[-1])])
-        self.before_s = (self.edges_s[:, None] - times_s[:-1]).clip(0, np.diff(times_s)).astype(np.float32)
-        """(edges, samples): how much of each sample lies before each edge."""
-        self.length_s = (self.edges_s - self.edges_s[:, None]).clip(1e-3)
-        self.is_span = np.triu(np.ones(self.length_s.shape, bool), 1)
-        self.after, self.until = picture.at(self.edges_s), picture.at(self.edges_s - 1e-6)
-        """The samples on either side of each edge."""
-        self._clips, self._cuts, self._change = clips, np.r_[0, is_cut], np.r_[0, change]
+    def __init__(
+        self, frames: Frames, vectors: np.ndarray, curves: np.ndarray, extra_boundaries_s: Sequence[float] = ()
+    ) -> None:
+        self._vectors = vectors
+        frame_seconds = np.diff(frames.edges_s)
+        self.z_scores = _standardised(curves, frame_seconds)
+        """(events, frames)"""
+        self.nearness = np.exp((curves - curves.max(axis=1, keepdims=True)) / PEAK_TEMPERATURE)
+        """(events, frames): 1 at the peak, and less further below it."""
+        self._change = _change_before(vectors)
+        self._cuts = _cuts_before(frames, self._change)
 
-    def features(self, step: int, words: float) -> Features:
-        """Of every span as the place of one step, which is described in `words` words."""
-        curve, nearness, wordiness = self.curves[step], self.nearness[step], np.log(words / 8)
-        total, near = self.before_s @ (curve - 0.4 * curve.max()), self.before_s @ nearness
-        match = (total - total[:, None]) / np.sqrt(self.length_s) / 3
-        return self._shape | {
-            "length in a chain": self._shape["length"] * (len(self.curves) > 1),
+        extra_s = np.clip(extra_boundaries_s, frames.start_s, frames.end_s)
+        inner_s = frames.edges_s[self._likeliest_boundaries()]
+        self.boundaries_s = np.unique(np.concatenate([[frames.start_s, frames.end_s], inner_s, extra_s]))
+        self._frame_after = frames.at(self.boundaries_s)
+        self._frame_before = frames.at(self.boundaries_s - 1e-6)
+        # (boundaries, frames): how much of each frame's time lies before each boundary.
+        seconds_before = (self.boundaries_s[:, None] - frames.edges_s[:-1]).clip(0, frame_seconds)
+        self._seconds_before = seconds_before.astype(np.float32)
+
+        self.length_s = _end_less_start(self.boundaries_s).clip(1e-3)
+        self.is_span = np.triu(np.ones(self.length_s.shape, bool), 1)
+        """False where the end is not after the start."""
+
+    @property
+    def times_s(self) -> np.ndarray:
+        """(boundaries, boundaries, 2): each span's start and end."""
+        return np.stack(np.meshgrid(self.boundaries_s, self.boundaries_s, indexing="ij"), axis=-1)
+
+    def features(self, event: int, word_count: int) -> Features:
+        """Of every span as the place of one event."""
+        z_scores = self.z_scores[event]
+        match = _end_less_start(self._seconds_before @ (z_scores - PEAK_SHARE * z_scores.max()))
+        match = match / np.sqrt(self.length_s) / 3
+
+        nearness = self.nearness[event]
+        nearness_so_far = self._seconds_before @ nearness
+        share_of_match = _end_less_start(nearness_so_far).clip(0) / nearness_so_far[-1]
+        nearness_before = np.append(0, nearness[self._frame_before[1:]])
+        nearness_after = np.append(nearness[self._frame_after[:-1]], 0)
+
+        wordiness = np.log(max(3, word_count) / TYPICAL_WORDS)
+        is_chain = len(self.z_scores) > 1
+        return self._query_free_features | {
+            "length in a chain": self._query_free_features["length"] if is_chain else 0.0,
             "match": match,
             "match by words": match * wordiness,
-            "cuts by words": self._shape["cuts inside"] * wordiness,
-            "share of the match": np.log((near - near[:, None]).clip(0) / near[-1] + 1e-4),
-            "match outside": np.r_[0, nearness[self.until[1:]]][:, None] + np.r_[nearness[self.after[:-1]], 0],
+            "cuts by words": self._query_free_features["cuts inside"] * wordiness,
+            "share of the match": np.log(share_of_match + 1e-4),
+            "match outside": nearness_before[:, None] + nearness_after,
         }
 
     def gap_features(self) -> Features:
         """Of every span as the time between two events."""
         return {"any": 1.0, "length": np.log1p(self.length_s)}
 
+    def softmax(self, logits: np.ndarray) -> np.ndarray:
+        """A probability for each span."""
+        weights = np.exp(np.where(self.is_span, logits, -np.inf) - logits[self.is_span].max())
+        return weights / weights.sum()
+
+    def nearest_boundary(self, seconds: np.ndarray) -> np.ndarray:
+        return np.abs(self.boundaries_s - seconds[..., None]).argmin(axis=-1)
+
+    def _likeliest_boundaries(self) -> np.ndarray:
+        """The frames before which a span may begin or end: those at a change, and near a match."""
+        nearness = np.maximum(self.nearness[:, 1:], self.nearness[:, :-1]).max(axis=0)
+        promise = np.sqrt(nearness) * (0.3 + self._cuts[1:] + self._change[1:])
+        return 1 + np.argsort(-promise, kind="stable")[: MOST_BOUNDARIES - 2]
+
     @functools.cached_property
-    def _shape(self) -> Features:
-        """The features that no query changes."""
-        end, cuts = np.r_[1, np.zeros(len(self.after) - 2), 1], self._cuts.cumsum()
-        cut = end + (self._cuts * self._change)[self.after] * (self.after > self.until)
-        change = (self._change / (self._change.mean() + 0.03)).clip(max=2.5)[self.after] * (self.after > self.until)
-        sums = self.before_s @ self._clips
-        sums = (sums - self.before_s.sum(1, keepdims=True) / self.before_s[-1].sum() * sums[-1]).astype(float)
-        products = sums @ sums.T
-        distance = (products.diagonal() + products.diagonal()[:, None] - 2 * products).clip(0) / self.length_s**2
+    def _query_free_features(self) -> Features:
+        is_window_end = np.zeros(len(self.boundaries_s))
+        is_window_end[[0, -1]] = 1
+        is_between_frames = self._frame_after > self._frame_before
+        cut_strength = is_window_end + np.where(is_between_frames, (self._cuts * self._change)[self._frame_after], 0)
+        relative_change = (self._change / (self._change.mean() + 0.03)).clip(max=2.5)
+        change = np.where(is_between_frames, relative_change[self._frame_after], 0)
+        cuts_so_far = self._cuts.cumsum()
+        cuts_inside = cuts_so_far[self._frame_before] - cuts_so_far[self._frame_after][:, None]
+
+        window_s = self.length_s[0, -1]
+        log_length = np.log(self.length_s)
         return {
-            "length": np.log(self.length_s),
-            "unusual length": np.abs(np.log(self.length_s / TYPICAL_S)),
-            "length by duration": np.log(self.length_s) * np.log(self.length_s[0, -1] / 60),
-            "share of the stretch": self.length_s / self.length_s[0, -1],
-            "at a change": change + change[:, None],
-            "between cuts": np.sqrt(cut * cut[:, None]),
-            "at an end": end + end[:, None],
-            "cuts inside": np.log1p((cuts[self.until] - cuts[self.after][:, None]).clip(0)),
-            "novelty": np.log1p(distance.clip(max=4) / 0.05),
+            "length": log_length,
+            "unusual length": np.abs(log_length - np.log(TYPICAL_SPAN_S)),
+            "length by duration": log_length * np.log(window_s / TYPICAL_WINDOW_S),
+            "share of the window": self.length_s / window_s,
+            "at a change": change[:, None] + change,
+            "between cuts": np.sqrt(cut_strength[:, None] * cut_strength),
+            "at an end": is_window_end[:, None] + is_window_end,
+            "cuts inside": np.log1p(cuts_inside.clip(0)),
+            "novelty": np.log1p(self._squared_distance_from_window().clip(max=4) / 0.05),
         }
 
-    def softmax(self, logits: np.ndarray) -> np.ndarray:
-        chance = np.exp(np.where(self.is_span, logits, -np.inf) - logits[self.is_span].max())
-        return chance / chance.sum()
-
-    def nearest(self, seconds: np.ndarray) -> np.ndarray:
-        return np.abs(self.edges_s - seconds[..., None]).argmin(-1)
-
-
-class Chain:
-    """Events in order. `steps` weighs each span as the place of each, and `gap` as the time between two."""
-
-    def __init__(self, lattice: Lattice, steps: Sequence[np.ndarray], gap: np.ndarray) -> None:
-        self.lattice, same = lattice, np.eye(len(gap))
-        self.links = [link for step in steps for link in (gap * lattice.is_span + same, step + NEVER * same)][1:]
-        self.products = list(itertools.accumulate(self.links, np.matmul))
-
-    def best(self, overlap: float, miss: float) -> Iterator[tuple[float, float, float]]:
-        """Start, end and the log of the expected IoU, best first.
-
-        No two have an IoU over `overlap`. An IoU under `miss` counts as none.
-        """
-        first, last = self.lattice.is_span.nonzero()
-        start, end = self.lattice.edges_s[first], self.lattice.edges_s[last]
-        chance, rough = (
-            self.products[-1][first, last] + 1e-300,
-            np.array([start, end], np.float32) - np.float32(start[0]),
-        )
-        chance, left = chance / chance.sum(), np.argsort(-chance, kind="stable")
-        likely, is_free = left[chance[left] > 1e-4], np.ones(len(left), bool)
-        while len(some := left[is_free[left]][:LIKELIEST]):
-            truths = np.union1d(likely, some)
-            ious = iou(*rough[:, some, None], *rough[:, truths])
-            expected = (ious - miss).clip(0) @ chance[truths] / (1 - miss) + 1e-300
-            for place in np.argsort(-expected, kind="stable"):
-                if is_free[best := some[place]]:
-                    yield float(start[best]), float(end[best]), float(np.log(expected[place]))
-                    is_free &= iou(start[best], end[best], start, end) <= overlap
-
-    def divide(self, spans_s: np.ndarray) -> np.ndarray:
-        """From (spans, 2) to each event's likeliest part of each, (spans, events, 2)."""
-        first, last = self.lattice.nearest(spans_s).T
-        edges = [last]
-        for before, link in zip(self.products[-2::-1], self.links[:0:-1], strict=True):
-            edges.append((before[first] * link[:, edges[-1]].T).argmax(1))
-        inner = self.lattice.edges_s[np.stack(edges[::-1], 1)[:, :-1]].clip(spans_s[:, :1], spans_s[:, 1:])
-        parts = np.c_[spans_s[:, 0], inner, spans_s[:, 1]].reshape(len(spans_s), -1, 2)
-        # Events that the picture cannot tell apart in time share the whole span.
-        return np.where(parts[..., :1] < parts[..., 1:], parts, spans_s[:, None])
+    def _squared_distance_from_window(self) -> np.ndarray:
+        """Between each span's mean vector and the window's. It is found without making a vector for each span."""
+        sums = self._seconds_before @ self._vectors
+        elapsed_s = self._seconds_before.sum(axis=1, keepdims=True)
+        centred_sums = (sums - elapsed_s / elapsed_s[-1] * sums[-1]).astype(float)
+        products = centred_sums @ centred_sums.T
+        squares = products.diagonal()
+        return (squares[:, None] + squares - 2 * products).clip(0) / self.length_s**2
 
 
-def iou(start_a: np.ndarray, end_a: np.ndarray, start_b: np.ndarray, end_b: np.ndarray) -> np.ndarray:
-    shared = (np.minimum(end_a, end_b) - np.maximum(start_a, start_b)).clip(0)
-    return shared / (np.maximum(end_a, end_b) - np.minimum(start_a, start_b)).clip(1e-9)
+def _standardised(curves: np.ndarray, frame_seconds: np.ndarray) -> np.ndarray:
+    """In standard deviations from the window's mean, with each frame counting for its time."""
+    shares = frame_seconds / frame_seconds.sum()
+    centred = curves - (curves @ shares)[:, None]
+    return centred / np.sqrt(centred**2 @ shares + COSINE_NOISE**2)[:, None]
+
+
+def _change_before(vectors: np.ndarray) -> np.ndarray:
+    """How much each frame differs from the one before, from 0 to 1."""
+    distances = 1 - np.einsum("nd,nd->n", vectors[1:], vectors[:-1])
+    return np.pad(distances.clip(0, FULL_CHANGE) / FULL_CHANGE, (1, 0))
+
+
+def _cuts_before(frames: Frames, change: np.ndarray) -> np.ndarray:
+    """Whether a cut precedes each frame, from 0 to 1. Where cuts were not sought, a large change stands for one."""
+    if frames.cuts_s is None:
+        return (2.5 * change - 1).clip(0, 1)
+    cuts = np.zeros(len(change))
+    cuts[frames.at(frames.cuts_s + 1e-3)] = 1
+    cuts[0] = 0
+    return cuts
+
+
+def _end_less_start(at_boundaries: np.ndarray) -> np.ndarray:
+    """From a running total at each boundary to the total within each span."""
+    return at_boundaries - at_boundaries[:, None]

@@ -6,51 +6,62 @@ import unicodedata
 UNSPACED = r"\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
 """Scripts without spaces, in which each character is a term."""
 WORD = re.compile(rf"[{UNSPACED}]|[^\W_{UNSPACED}]+")
-SMALL = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen"
-NUMBERS = {word: str(value) for value, word in enumerate(f"{SMALL} seventeen eighteen nineteen".split())}
-NUMBERS |= {word: f"{n}0" for n, word in enumerate(["twenty", "thirty", "forty", "fifty", "sixty"], 2)}
-NUMBERS |= {"seventy": "70", "eighty": "80", "ninety": "90"}
-PLACES = {"hundred": "00", "thousand": "000"}
-LETTERS = str.maketrans({"ł": "l", "ø": "o", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe", "'": "", "’": ""})
+PLAIN_LETTERS = str.maketrans({"ł": "l", "ø": "o", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe", "'": "", "’": ""})
+
+UP_TO_NINE = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
+TEENS = ["ten", "eleven", "twelve", "thirteen", "fourteen", "fifteen", "sixteen", "seventeen", "eighteen", "nineteen"]
+TENS = ["twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety"]
+DIGITS_OF = {word: str(value) for value, word in enumerate(UP_TO_NINE + TEENS)}
+DIGITS_OF |= {word: str(10 * tens) for tens, word in enumerate(TENS, start=2)}
 
 
 def terms(text: str) -> list[str]:
-    """Without case, accents or punctuation. `E-4417` is one term, and `forty-four` is `40` and `4`."""
-    found = []
-    for chunk in _plain(text).split():
+    """The words, without case, accents or punctuation. `E-4417` is one term, and `forty-four` is `40` and `4`."""
+    result = []
+    for chunk in _normalised(text).split():
         words = WORD.findall(chunk)
         is_code = chunk.isascii() and any(map(str.isdigit, chunk))
-        found += ["".join(words)] if is_code else [NUMBERS.get(word, word) for word in words]
-    return found
-
-
-def parts(text: str) -> list[str]:
-    """What a term may be made of: words, and the runs of letters or digits in a code. A spoken number is one part."""
-    found: list[str] = []
-    open_number = ""  # The last part, if it was spelled out and more words may complete it.
-    for word in WORD.findall(_plain(text)):
-        digits = NUMBERS.get(word, "")
-        if open_number and word in PLACES:
-            thousands = open_number[:-3] if word == "hundred" else ""
-            found[-1] = thousands + open_number[len(thousands) :].lstrip("0") + PLACES[word]
-        elif (
-            digits
-            and open_number.endswith("0" * len(digits))
-            and len(digits) < len(open_number)
-            and open_number != "10"
-        ):
-            found[-1] = open_number[: -len(digits)] + digits
-        elif digits and found[-1:] == ["double"]:
-            found[-1] = 2 * digits
-        elif word == "and" and open_number.endswith("00"):
-            continue
+        if is_code:
+            result.append("".join(words))
         else:
-            found += re.findall(r"\d+|\D+", digits or word)
-        open_number = found[-1] if digits or (open_number and word in PLACES) else ""
-    return found
+            result += [DIGITS_OF.get(word, word) for word in words]
+    return result
 
 
-def _plain(text: str) -> str:
+def pieces(text: str) -> list[str]:
+    """What a term may be made of: words, and the runs of letters or digits in a code. A spoken number is one piece."""
+    result: list[str] = []
+    ends_in_spoken_number = False
+    for word in WORD.findall(_normalised(text)):
+        longer_number = _continued(result[-1], word) if ends_in_spoken_number else None
+        ends_in_spoken_number = longer_number is not None or word in DIGITS_OF
+        if longer_number is not None:
+            result[-1] = longer_number
+        elif word in DIGITS_OF and result[-1:] == ["double"]:
+            result[-1] = DIGITS_OF[word] * 2
+        else:
+            result += re.findall(r"\d+|\D+", DIGITS_OF.get(word, word))
+    return result
+
+
+def _continued(number: str, word: str) -> str | None:
+    """The digits of a spoken number once `word` is added to it. None if the word is no part of it."""
+    if word == "thousand":
+        return number.lstrip("0") + "000"
+    if word == "hundred":
+        thousands, hundreds = number[:-3], number[-3:]
+        return thousands + hundreds.lstrip("0") + "00"
+    if word == "and" and number.endswith("00"):
+        return number
+    if word not in DIGITS_OF or number == "10":  # "Ten five" is two numbers.
+        return None
+    digits = DIGITS_OF[word]
+    has_room = len(digits) < len(number) and number.endswith("0" * len(digits))
+    return number[: -len(digits)] + digits if has_room else None
+
+
+def _normalised(text: str) -> str:
     if not text.isascii():
-        text = "".join(c for c in unicodedata.normalize("NFKD", text) if not unicodedata.category(c).startswith("M"))
-    return text.casefold().translate(LETTERS)
+        decomposed = unicodedata.normalize("NFKD", text)
+        text = "".join(letter for letter in decomposed if not unicodedata.category(letter).startswith("M"))
+    return text.casefold().translate(PLAIN_LETTERS)

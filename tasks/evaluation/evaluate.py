@@ -90,7 +90,7 @@ class Evaluate(Stage[Asked, Answers]):
                 yield (item, "svmr"), key
 
     def compute(self, rows: list[Row[Asked]]) -> Iterator[Answers]:
-        from ...model.retrieval.question import Question
+        from ...model.retrieval.query import EmbeddedQuery
         from ..retrieval.stored import load_index, load_queries
 
         retriever, scopes = self.retriever(rows[0].input.model), [row.input.within for row in rows]
@@ -99,7 +99,7 @@ class Evaluate(Stage[Asked, Answers]):
         corpora = {id(scope): scope for scope in scopes if isinstance(scope, dict)}
         indexes = {name: load_index(self.workspace, list(corpus.values())) for name, corpus in corpora.items()}
         for row, arrays in zip(rows, load_queries(self.workspace, [row.input.query for row in rows]), strict=True):
-            question, scope = Question(row.input.texts[0], row.input.texts[1:], arrays), row.input.within
+            question, scope = EmbeddedQuery(row.input.texts[0], row.input.texts[1:], arrays), row.input.within
             if isinstance(scope, VideoKeys):
                 found = retriever.search(singles, question, RANKS, np.arange(len(own)) == own[scope], distinct=False)
                 yield Answers([Answer(None, hit.start_s, hit.end_s, hit.score) for hit in found], None, _curve(found))

@@ -1,1 +1,1 @@
-"""From stored rows to an Index, and from a query to a Question."""
+"""From stored rows to an Index, and from a query's text to its vectors."""

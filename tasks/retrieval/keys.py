@@ -1,24 +1,40 @@
 """The keys of the rows that hold one video or one query. Tasks pass these, never tensors."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from ...model.retrieval.matching import LineMatching
 from ..engine.dataset import Item, Scope, Video
 from ..engine.demand import PENDING, Upstream
+from ..priors.pool_priors import prior_keys
+
+
+class StoredLines(NamedTuple):
+    """Where one track of lines is stored, for all videos of an Index."""
+
+    matching: LineMatching
+    keys: Sequence[tuple[str, str] | None]
+    """For each video, the key of its lines in `table` and that of their vectors in `embed-text`, if it has any."""
+    table: str = "read-subtitles"
 
 
 class VideoKeys(NamedTuple):
+    """One video of a data set."""
+
     features: str
     subtitles: str | None = None
     text: str | None = None
     """The vectors of `subtitles`."""
-    screen: str | None = None
-    """The lines of on-screen text, which no network reads."""
-    screen_text: str | None = None
+    screen: str | None = None  # TRANSITIONAL
+    screen_text: str | None = None  # TRANSITIONAL
 
     @staticmethod
     def of(video: Video, upstream: Upstream) -> "VideoKeys":
-        features = upstream["embed-videos"].keys.get(video, PENDING)
-        return VideoKeys(features, upstream["read-subtitles"].keys.get(video), upstream["embed-text"].keys.get(video))
+        return VideoKeys(
+            features=upstream["embed-videos"].keys.get(video, PENDING),
+            subtitles=upstream["read-subtitles"].keys.get(video),
+            text=upstream["embed-text"].keys.get(video),
+        )
 
 
 class QueryKeys(NamedTuple):
@@ -28,5 +44,6 @@ class QueryKeys(NamedTuple):
     @staticmethod
     def of(item: Item, video: Video | None, upstream: Upstream) -> "QueryKeys":
         """For a search in its own `video`, whose subtitles the prior may know, or else in the corpus."""
-        priors = upstream["embed-priors"].keys
-        return QueryKeys(upstream["embed-text"].keys[item], priors.get(Scope(item, video)) or priors.get(Scope(item)))
+        priors = prior_keys(upstream)
+        prior = priors.get(Scope(item, video)) or priors.get(Scope(item))
+        return QueryKeys(upstream["embed-text"].keys[item], prior)

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from ...model.retrieval.calibration import Calibration
 from ...model.retrieval.retriever import Retriever
-from ..engine import residents
+from ..engine import devices
 from ..engine.settings import Settings
 
 if TYPE_CHECKING:
@@ -13,5 +13,11 @@ if TYPE_CHECKING:
 
 def load_retriever(settings: Settings, model: "MomentModel | None" = None) -> Retriever:
     """Without a trained `model`, it is `zero-shot`."""
-    calibration, trained = Calibration.of(settings.encoder.model), model and model.eval().to(residents.device(settings))
-    return Retriever(calibration, trained, settings.evaluation.shortlist, settings.model.network.fusion_weight)
+    if model:
+        model = model.eval().to(devices.training_device(settings))
+    return Retriever(
+        calibration=Calibration.of(settings.encoder.model),
+        model=model,
+        shortlist=settings.evaluation.shortlist,
+        prior_share=settings.model.network.fusion_weight,
+    )

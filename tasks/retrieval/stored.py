@@ -1,91 +1,120 @@
-"""From stored rows to an Index, and to the vectors of queries."""
+"""From stored rows to an Index, and to the vectors of queries. A key that is not stored raises `KeyError`."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
 
 from ...model.retrieval.arrays import QueryArrays, VideoArrays
-from ...model.retrieval.index import Index, Lines, Samples, Track
+from ...model.retrieval.footage import Frames, Lines
+from ...model.retrieval.index import Index, LineTrack, PictureTrack
+from ...model.retrieval.matching import SPOKEN, WRITTEN
+from ...model.retrieval.nearest import TrackVectors, positions_in_groups
 from ...model.retrieval.sketch import sketch_of
 from ...storage.packed import Column, packed
 from ...storage.tables import open_table
 from ...storage.workspace import Workspace
-from .keys import QueryKeys, VideoKeys
+from ..priors.pool_priors import load_priors
+from .keys import QueryKeys, StoredLines, VideoKeys
 
-PICTURE = {"vectors": "f2", "duration_s": "f8", "clip_seconds": "f8", "starts_s": "f8", "cuts_s": "f8", "blank": "?"}
-LINES = {"texts": "u1", "starts_s": "f8", "ends_s": "f8"}
-TEXT = {"vectors": "f2", "sentence_vectors": "f2"}
+FRAME_COLUMNS = {
+    "vectors": np.float16,
+    "duration_s": np.float64,
+    "clip_seconds": np.float64,
+    "starts_s": np.float64,
+    "cuts_s": np.float64,
+    "blank": np.bool_,
+}
+LINE_COLUMNS = {"texts": np.uint8, "starts_s": np.float64, "ends_s": np.float64}
+TEXT_COLUMNS = {"vectors": np.float16, "sentence_vectors": np.float16}
+CACHED_VIDEOS = 4096
+
+
+def load_tracks(workspace: Workspace, pictures: Sequence[str], lines: Mapping[str, StoredLines]) -> Index:
+    """`pictures` has each video's key in `embed-videos`, and `lines` the other tracks, by name.
+
+    The videos are numbered in their order. A video's rows are touched only when a search looks into it.
+    """
+    columns = packed(open_table(workspace, "embed-videos"), FRAME_COLUMNS, pictures)
+    durations_s = columns["duration_s"].flat[columns["duration_s"].places[:, 0]]
+    line_tracks = {name: _line_track(workspace, stored) for name, stored in lines.items()}
+    return Index(durations_s, _picture_track(columns), line_tracks)
 
 
 def load_index(workspace: Workspace, videos: Sequence[VideoKeys]) -> Index:
-    """The videos, numbered in their order. A video's rows are touched only when a search looks into it."""
-    columns = packed(open_table(workspace, "embed-videos"), PICTURE, [video.features for video in videos])
-    vectors, blank = columns["vectors"], columns["blank"]
-    durations_s = columns["duration_s"].flat[columns["duration_s"].places[:, 0]]
-
-    @functools.lru_cache(maxsize=4096)
-    def samples(video: int) -> Samples:
-        own, flags, duration_s = vectors[video], blank.list(video), float(durations_s[video])
-        flags = np.zeros(len(own), bool) if flags is None else flags
-        if (starts_s := columns["starts_s"].list(video)) is None:
-            return Samples.even(own, columns["clip_seconds"][video].item(), duration_s, flags)
-        return Samples(own, np.r_[starts_s, duration_s], flags, columns["cuts_s"].list(video))
-
-    return Index(
-        durations_s,
-        Track(
-            vectors.flat,
-            vectors.places,
-            samples,
-            _flagged(blank),
-            sketch_of(vectors.file, vectors.flat, vectors.places),
-        ),
-        _lines(workspace, [(video.subtitles, video.text) for video in videos]),
-        _lines(workspace, [(video.screen, video.screen_text) for video in videos]),
-    )
+    """A data set's videos, which have a picture and may have subtitles."""
+    subtitles = [(video.subtitles, video.text) if video.subtitles and video.text else None for video in videos]
+    lines = {"speech": StoredLines(SPOKEN, subtitles)}
+    written = [(v.screen, v.screen_text) if v.screen and v.screen_text else None for v in videos]  # TRANSITIONAL
+    lines["text"] = StoredLines(WRITTEN, written)  # TRANSITIONAL
+    return load_tracks(workspace, [video.features for video in videos], lines)
 
 
 def load_queries(workspace: Workspace, queries: Sequence[QueryKeys]) -> list[QueryArrays]:
-    texts, sentences = packed(open_table(workspace, "embed-text"), TEXT, [query.text for query in queries]).values()
-    (priors,) = packed(open_table(workspace, "embed-priors"), {"vectors": "f2"}, [q.prior for q in queries]).values()
-    return [QueryArrays(texts[n], sentences[n], priors[n] if query.prior else None) for n, query in enumerate(queries)]
+    texts = packed(open_table(workspace, "embed-text"), TEXT_COLUMNS, [query.text for query in queries])
+    priors = load_priors(workspace, [query.prior for query in queries])
+    return [
+        QueryArrays(texts["vectors"][number], texts["sentence_vectors"][number], prior)
+        for number, prior in enumerate(priors)
+    ]
 
 
 def load_pairs(
     workspace: Workspace, videos: Sequence[VideoKeys], queries: Sequence[QueryKeys]
 ) -> tuple[list[VideoArrays], list[QueryArrays]]:
     """As a network reads them. A video that comes several times is the same object."""
-    index = load_index(workspace, unique := list(dict.fromkeys(videos)))
-    grids = {keys: index[number].on_grid() for number, keys in enumerate(unique)}
+    distinct_videos = list(dict.fromkeys(videos))
+    index = load_index(workspace, distinct_videos)
+    grids = {keys: index[number].on_grid() for number, keys in enumerate(distinct_videos)}
     return [grids[keys] for keys in videos], load_queries(workspace, queries)
 
 
-def _lines(workspace: Workspace, keys: list[tuple[str | None, str | None]]) -> Track[Lines]:
-    """`keys` names each video's lines and their vectors."""
-    rows = packed(open_table(workspace, "read-subtitles"), LINES, [text and lines for lines, text in keys])
-    vectors, sentences = packed(
-        open_table(workspace, "embed-text"), TEXT, [lines and text for lines, text in keys]
-    ).values()
+def _picture_track(columns: Mapping[str, Column]) -> PictureTrack:
+    @functools.lru_cache(maxsize=CACHED_VIDEOS)
+    def read(video: int) -> Frames:
+        vectors = columns["vectors"][video]
+        duration_s = columns["duration_s"][video].item()
+        blank = columns["blank"].list(video)
+        if blank is None:
+            blank = np.zeros(len(vectors), bool)
+        starts_s = columns["starts_s"].list(video)
+        if starts_s is None:
+            return Frames.even(vectors, columns["clip_seconds"][video].item(), duration_s, blank)
+        return Frames(vectors, np.append(starts_s, duration_s), blank, columns["cuts_s"].list(video))
 
-    @functools.lru_cache(maxsize=4096)
-    def lines(video: int) -> Lines:
-        if not sentences.places[video, 1]:
-            return Lines()
-        times_s = np.c_[rows["starts_s"][video], rows["ends_s"][video]]
-        return Lines(pa.array(rows["texts"].texts(video), pa.string()), times_s, sentences[video], vectors[video])
-
-    return Track(
-        sentences.flat, sentences.places, lines, None, sketch_of(sentences.file, sentences.flat, sentences.places)
-    )
+    return PictureTrack(_searchable(columns["vectors"], excluded=_true_rows(columns["blank"])), read)
 
 
-def _flagged(flags: Column) -> np.ndarray:
-    """Pairs of a video and a row in it."""
+def _line_track(workspace: Workspace, stored: StoredLines) -> LineTrack:
+    line_keys = [keys[0] if keys else None for keys in stored.keys]
+    vector_keys = [keys[1] if keys else None for keys in stored.keys]
+    lines = packed(open_table(workspace, stored.table), LINE_COLUMNS, line_keys)
+    embedded = packed(open_table(workspace, "embed-text"), TEXT_COLUMNS, vector_keys)
+
+    @functools.lru_cache(maxsize=CACHED_VIDEOS)
+    def read(video: int) -> Lines:
+        sentences = embedded["sentence_vectors"][video]
+        if not len(sentences):
+            return Lines(stored.matching)
+        texts = pa.array(lines["texts"].texts(video), pa.string())
+        times_s = np.column_stack([lines["starts_s"][video], lines["ends_s"][video]])
+        return Lines(stored.matching, texts, times_s, sentences, embedded["vectors"][video])
+
+    return LineTrack(stored.matching, _searchable(embedded["sentence_vectors"]), read)
+
+
+def _searchable(vectors: Column, excluded: np.ndarray | None = None) -> TrackVectors:
+    sketch = sketch_of(vectors.file, vectors.flat, vectors.places) if vectors.file else None
+    return TrackVectors(vectors.flat, vectors.places, excluded, sketch)
+
+
+def _true_rows(flags: Column) -> np.ndarray:
+    """Pairs of a video and a row of it whose flag is set. Videos may share their rows in the file."""
     offsets, counts, _ = flags.places.T
-    places = np.flatnonzero(flags.flat)
-    first, last = np.searchsorted(places, offsets), np.searchsorted(places, offsets + counts)
-    videos = np.repeat(np.arange(len(offsets)), last - first)
-    own = places[np.arange(len(videos)) + (last - (last - first).cumsum())[videos]]
-    return np.c_[videos, own - offsets[videos]]
+    set_positions = np.flatnonzero(flags.flat)
+    first = np.searchsorted(set_positions, offsets)
+    set_counts = np.searchsorted(set_positions, offsets + counts) - first
+    videos = np.repeat(np.arange(len(offsets)), set_counts)
+    positions = set_positions[first[videos] + positions_in_groups(set_counts)]
+    return np.column_stack([videos, positions - offsets[videos]])

@@ -15,8 +15,11 @@ from mamba_vmr.model.retrieval import batches
 from mamba_vmr.model.retrieval.arrays import QueryArrays
 from mamba_vmr.model.retrieval.calibration import Calibration
 from mamba_vmr.model.retrieval.cues import stated_place
-from mamba_vmr.model.retrieval.index import Footage, Index, Lines, Samples
-from mamba_vmr.model.retrieval.question import Question
+from mamba_vmr.model.retrieval.footage import Footage, Frames, Lines
+from mamba_vmr.model.retrieval.hits import TimedText
+from mamba_vmr.model.retrieval.index import Index
+from mamba_vmr.model.retrieval.matching import SPOKEN, WRITTEN, LineMatching
+from mamba_vmr.model.retrieval.query import EmbeddedQuery
 from mamba_vmr.model.retrieval.retriever import Retriever
 
 THINGS = np.eye(128)
@@ -32,14 +35,19 @@ def described(thing, aptness=0.22):
     return unit(TEXT + aptness * THINGS[thing] + 0.02 * FRAME)
 
 
-RETRIEVER = Retriever(dataclasses.replace(CALIBRATION, rivals=np.stack([described(n // 5, 0.11) for n in range(500)])))
+RETRIEVER = Retriever(
+    dataclasses.replace(CALIBRATION, negative_prompts=np.stack([described(n // 5, 0.11) for n in range(500)]))
+)
 
 
-def lines(*said):
+def lines(*said, matching=SPOKEN):
     """Each is a text, its meaning as a thing and a cosine to it, a start and an end."""
     meanings = [cosine * THINGS[thing] + (1 - cosine**2) ** 0.5 * TEXT for _, thing, cosine, _, _ in said]
     return Lines(
-        pa.array([line[0] for line in said]), np.array([line[3:] for line in said], float), unit(np.array(meanings))
+        matching,
+        pa.array([line[0] for line in said]),
+        np.array([line[3:] for line in said], float),
+        unit(np.array(meanings)),
     )
 
 
@@ -50,15 +58,15 @@ def video(*shots, **tracks):
     things = np.repeat([thing for thing, _ in shots], [len(own) for own in starts_s])
     noise = 0.01 * np.random.default_rng(len(things)).standard_normal((len(things), len(THINGS)))
     edges_s = np.concatenate([*starts_s, cuts_s[-1:]])
-    return Footage(Samples(unit(FRAME + THINGS[things] + noise), edges_s, things == BLANK, cuts_s[1:-1]), **tracks)
+    return Footage(Frames(unit(FRAME + THINGS[things] + noise), edges_s, things == BLANK, cuts_s[1:-1]), tracks)
 
 
-def question(*things, texts=None):
+def query_for(*things, texts=None):
     events = texts or [f"a shot of thing number {thing}" for thing in things]
     steps = np.stack([described(thing) for thing in things])
     vectors = np.vstack([unit(steps.sum(0)), steps, unit(TEXT + 0.02 * FRAME)])
     sentences = unit(np.vstack([THINGS[list(things)].sum(0), THINGS[list(things)]]))
-    return Question(", then ".join(events), events, QueryArrays(vectors, sentences, steps))
+    return EmbeddedQuery(", then ".join(events), events, QueryArrays(vectors, sentences, steps))
 
 
 def filler(count, seconds=5):
@@ -76,7 +84,7 @@ def places(hits):
 @pytest.mark.parametrize("seconds", [0.6, 2, 30])
 @pytest.mark.parametrize("before", [3, 700])
 def test_a_shot_is_found_from_cut_to_cut_however_short_it_is_and_however_long_its_video(seconds, before):
-    hit, other = search([video(*filler(9)), video(*filler(before), (1, seconds), *filler(4))], question(1), 2)
+    hit, other = search([video(*filler(9)), video(*filler(before), (1, seconds), *filler(4))], query_for(1), 2)
     assert places([hit]) == [(1, 5 * before, 5 * before + seconds)] and not hit.weak and other.weak
     assert hit.matched == ["picture"] and hit.start_s <= hit.events[0].at_s <= hit.end_s
 
@@ -86,13 +94,13 @@ def test_a_shot_is_found_from_cut_to_cut_however_short_it_is_and_however_long_it
 def test_a_long_moment_is_found_whole(start_s, end_s, duration_s, has_cuts):
     footage = video((2, start_s), (1, end_s - start_s), (3, duration_s - end_s))
     if not has_cuts:
-        footage = Footage(Samples.even(footage.picture.vectors, 1.0, duration_s))
-    assert places(search([footage], question(1), 1)) == [(0, start_s, end_s)]
+        footage = Footage(Frames.even(footage.picture.vectors, 1.0, duration_s))
+    assert places(search([footage], query_for(1), 1)) == [(0, start_s, end_s)]
 
 
 def test_events_are_found_in_their_order_and_each_gets_its_part():
     reel = [video((9, 7), (1, 6), (2, 5), (8, 9), (2, 7), (1, 4), (7, 8))]
-    (forward,), (backward,) = search(reel, question(1, 2), 1), search(reel, question(2, 1), 1)
+    (forward,), (backward,) = search(reel, query_for(1, 2), 1), search(reel, query_for(2, 1), 1)
     assert [(event.start_s, event.end_s, event.found) for event in forward.events] == [(7, 13, True), (13, 18, True)]
     assert [(event.start_s, event.end_s) for event in backward.events] == [(27, 34), (34, 38)] and not backward.weak
 
@@ -103,24 +111,24 @@ def test_an_event_may_be_said_and_one_without_evidence_makes_the_hit_weak():
         [video(*filler(3), (1, 4), *filler(3), speech=said)],
         ["she says she is looking for somebody", "a dragon flies"],
     )
-    (hit,) = search(film, question(5, 1, texts=texts), 1)
+    (hit,) = search(film, query_for(5, 1, texts=texts), 1)
     assert [(event.start_s, event.end_s) for event in hit.events] == [(11, 13.5), (15, 19)] and not hit.weak
-    assert hit.matched == ["picture", "speech"] and [line.text for line in hit.subtitles] == [
+    assert hit.matched == ["picture", "speech"] and [line.text for line in hit.lines["speech"]] == [
         "I'm searching for someone."
     ]
-    hits = search(film, question(5, 2, texts=texts), 10)
+    hits = search(film, query_for(5, 2, texts=texts), 10)
     assert all(hit.weak for hit in hits) and [event.found for event in hits[0].events] == [True, False]
 
 
 def test_a_sentence_that_was_split_wrongly_is_found_unsplit():
-    asked = question(3, 4)
+    asked = query_for(3, 4)
     whole = QueryArrays(np.vstack([described(1), asked.arrays.texts[1:]]), asked.arrays.sentences, asked.arrays.prior)
     (hit,) = search([video(*filler(3), (1, 4), *filler(3))], dataclasses.replace(asked, arrays=whole), 1)
     assert places([hit]) == [(0, 15, 19)] and [event.text for event in hit.events] == [asked.text]
 
 
 def test_a_blank_is_never_a_match_and_blanks_do_not_crowd_out_the_rest():
-    night = question(BLANK)
+    night = query_for(BLANK)
     assert all(hit.weak for hit in search([video((BLANK, 10)), video((2, 5), (BLANK, 5))], night))
     both = dataclasses.replace(
         night, arrays=QueryArrays(unit(night.arrays.texts + 0.15 * THINGS[1]), night.arrays.sentences, None)
@@ -130,17 +138,19 @@ def test_a_blank_is_never_a_match_and_blanks_do_not_crowd_out_the_rest():
 
 def test_a_lyric_that_shares_a_word_does_not_beat_the_picture_and_the_evidence_can_be_chosen():
     song = video(*filler(6), speech=lines(("You ain't nothing but a hound dog", 1, 0.45, 3, 7)))
-    videos, asked = [song, video(*filler(2), (1, 5), *filler(2))], question(1, texts=["a dog runs on the beach"])
+    videos, asked = [song, video(*filler(2), (1, 5), *filler(2))], query_for(1, texts=["a dog runs on the beach"])
     assert places(search(videos, asked, 1)) == [(1, 10, 15)]
-    (heard,) = search(videos, asked, evidence=["speech"])
+    (heard,) = search(videos, asked, tracks=["speech"])
     assert places([heard]) == [(0, 3, 7)] and heard.weak and heard.matched == ["speech"]
-    assert search(videos, asked, evidence=["text"]) == []
+    assert search(videos, asked, tracks=["text"]) == []
 
 
 def test_a_code_is_found_on_screen_and_words_in_quotes_are_found_only_exactly():
-    slides = video(*filler(6), text=lines(("Error E-4417", 7, 0.9, 5, 10), ("Error E-9021", 1, 0.6, 20, 25)))
-    (hit,) = search([slides], question(1, texts=["E-4417"]), 1)
-    assert places([hit]) == [(0, 5, 10)] and (hit.weak, hit.matched, hit.on_screen[0].text) == (
+    slides = video(
+        *filler(6), text=lines(("Error E-4417", 7, 0.9, 5, 10), ("Error E-9021", 1, 0.6, 20, 25), matching=WRITTEN)
+    )
+    (hit,) = search([slides], query_for(1, texts=["E-4417"]), 1)
+    assert places([hit]) == [(0, 5, 10)] and (hit.weak, hit.matched, hit.lines["text"][0].text) == (
         False,
         ["text"],
         "Error E-4417",
@@ -150,31 +160,42 @@ def test_a_code_is_found_on_screen_and_words_in_quotes_are_found_only_exactly():
         (2, 10),
         speech=lines(("They leave at daybreak.", 1, 0.95, 1, 3), ("So we ride at dawn!", 1, 0.3, 12, 14)),
     )
-    assert places(search([talk], question(1, texts=['"we ride at dawn"']), every=True)) == [(0, 12, 14)]
+    assert places(search([talk], query_for(1, texts=['"we ride at dawn"']), every=True)) == [(0, 12, 14)]
+
+
+def test_any_further_track_of_lines_is_searched_by_its_own_name_and_matching():
+    matching = LineMatching(calibration_part="text", lines_per_passage=2, known_to_network=False)
+    notes = lines(("Kestrel hovers", 1, 0.9, 5, 8), ("Tea break", 6, 0.9, 20, 25), matching=matching)
+    videos = [video(*filler(6), speech=lines(("Good evening.", 7, 0.9, 1, 2))), video(*filler(6), notes=notes)]
+    query = query_for(1, texts=["kestrel hovers"])
+    (hit,) = search(videos, query, every=True)
+    assert (places([hit]), hit.matched) == ([(1, 5, 8)], ["notes"])
+    assert hit.lines == {"notes": [TimedText("Kestrel hovers", 5, 8)]}
+    assert search(videos, query, every=True, tracks=["picture", "speech"]) == []
 
 
 def test_every_occurrence_comes_once_also_from_more_videos_than_the_shortlist():
     videos = [video(*filler(2), (1, 4), *filler(3)) for _ in range(25)]
     videos.append(video(*[shot for number in range(14) for shot in [(1, 3), (20 + number, 6)]]))
     expected = [(number, 10, 14) for number in range(25)] + [(25, 9 * n, 9 * n + 3) for n in range(14)]
-    assert sorted(places(search(videos, question(1), every=True))) == expected
+    assert sorted(places(search(videos, query_for(1), every=True))) == expected
 
 
 def test_a_short_occurrence_is_not_outshone_by_a_long_one():
     footage = video(*filler(3), (1, 25), *filler(6), (1, 1), *filler(2))
-    assert places(search([footage], question(1), every=True)) == [(0, 15, 40), (0, 70, 71)]
+    assert places(search([footage], query_for(1), every=True)) == [(0, 15, 40), (0, 70, 71)]
 
 
 def test_a_long_still_shot_is_not_outranked_by_a_short_near_miss():
     near_miss = video((2, 2))
     near_miss.picture.vectors[:] = unit(FRAME + 0.9 * THINGS[1] + 0.44 * THINGS[2])
-    assert places(search([near_miss, video((1, 200))], question(1), 1)) == [(1, 0, 200)]
+    assert places(search([near_miss, video((1, 200))], query_for(1), 1)) == [(1, 0, 200)]
 
 
 def test_a_likeness_scores_lower_beside_the_thing_itself_in_another_video():
     likeness = video((2, 5))
     likeness.picture.vectors[:] = unit(FRAME + 0.7 * THINGS[1] + 0.71 * THINGS[110])
-    (alone,), (real, beside) = search([likeness], question(1), 1), search([likeness, video((1, 5))], question(1), 2)
+    (alone,), (real, beside) = search([likeness], query_for(1), 1), search([likeness, video((1, 5))], query_for(1), 2)
     assert (real.video, beside.video) == (1, 0) and beside.score < alone.score - 0.2
 
 
@@ -182,7 +203,7 @@ def test_a_likeness_scores_lower_beside_the_thing_itself_in_another_video():
 @pytest.mark.parametrize(("text", "is_late"), [("the opening titles", False), ("titles at the end of the film", True)])
 def test_a_query_that_names_the_start_or_the_end_gets_that_occurrence_first(text, is_late, between):
     film = video((1, 5), *filler(between), (1, 5))
-    hits = search([film], question(1, texts=[text]), 2)
+    hits = search([film], query_for(1, texts=[text]), 2)
     assert [hit.start_s for hit in hits] == sorted([0, 5 + 5 * between], reverse=is_late) and not hits[0].weak
 
 
@@ -200,8 +221,10 @@ def test_only_a_place_in_the_video_counts_as_stated(place, texts):
 
 
 def test_an_example_finds_the_other_shots_of_its_set_up():
-    footage, empty = video((1, 4), (2, 5), (1, 6), (3, 4), (1, 2)), question(0).arrays
-    asked = Question("", [""], QueryArrays(empty.texts, 0 * empty.sentences, footage.picture.vectors[:1]), is_like=True)
+    footage, empty = video((1, 4), (2, 5), (1, 6), (3, 4), (1, 2)), query_for(0).arrays
+    asked = EmbeddedQuery(
+        "", [""], QueryArrays(empty.texts, 0 * empty.sentences, footage.picture.vectors[:1]), has_example=True
+    )
     assert sorted(places(search([footage], asked, every=True))) == [(0, 0, 4), (0, 9, 15), (0, 19, 21)]
 
 
@@ -222,7 +245,7 @@ SHOTS = st.lists(
 def test_hits_are_ordered_distinct_and_the_same_whatever_top_is_and_a_filter_equals_a_smaller_index(
     retriever, shots, things
 ):
-    videos, asked = [video(*own) for own in shots], question(*things)
+    videos, asked = [video(*own) for own in shots], query_for(*things)
     retriever = dataclasses.replace(retriever, shortlist=2)
     hits = search(videos, asked, 40, retriever)
     assert hits and search(videos, asked, 5, retriever) == hits[:5]
@@ -240,11 +263,11 @@ def test_hits_are_ordered_distinct_and_the_same_whatever_top_is_and_a_filter_equ
 
 def test_a_checkpoints_matcher_chooses_the_video():
     videos, retriever = [video((2, 5), (1, 5)), video((2, 5), (3, 5))], trained()
-    assert search(videos, question(1), 1, retriever)[0].video == 0
+    assert search(videos, query_for(1), 1, retriever)[0].video == 0
     with torch.no_grad():
         retriever.model.matcher.clip_in.weight[0] = torch.from_numpy(THINGS[3])
         retriever.model.matcher.query_in.bias[0] = 100
-    assert search(videos, question(1), 1, retriever)[0].video == 1
+    assert search(videos, query_for(1), 1, retriever)[0].video == 1
 
 
 def test_a_video_with_one_sure_span_outranks_a_slightly_better_match_with_a_vague_one(monkeypatch):
@@ -254,11 +277,11 @@ def test_a_video_with_one_sure_span_outranks_a_slightly_better_match_with_a_vagu
 
     monkeypatch.setattr(batches, "locate", locate)
     monkeypatch.setattr(batches, "match", lambda _, videos, query: np.array([len(own.clips) for own in videos]))
-    assert [hit.video for hit in search([video((1, 11)), video((1, 10))], question(1), 2, trained())] == [1, 0]
-    assert [hit.video for hit in search([video((1, 14)), video((1, 10))], question(1), 2, trained())] == [0, 1]
+    assert [hit.video for hit in search([video((1, 11)), video((1, 10))], query_for(1), 2, trained())] == [1, 0]
+    assert [hit.video for hit in search([video((1, 14)), video((1, 10))], query_for(1), 2, trained())] == [0, 1]
 
 
 def test_another_encoder_still_ranks_and_is_known_not_to_be_calibrated():
     other = Retriever(Calibration.of("laion/another"))
     assert RETRIEVER.calibrated and not other.calibrated
-    assert places(search([video(*filler(3), (1, 4), *filler(2))], question(1), 1, other)) == [(0, 15, 19)]
+    assert places(search([video(*filler(3), (1, 4), *filler(2))], query_for(1), 1, other)) == [(0, 15, 19)]

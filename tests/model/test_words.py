@@ -3,8 +3,8 @@ import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from mamba_vmr.model.retrieval.terms import parts
-from mamba_vmr.model.retrieval.words import Words
+from mamba_vmr.model.retrieval.terms import pieces
+from mamba_vmr.model.retrieval.words import WordIndex
 
 OTHERS = [
     "The pump shows error E-4418 again.",
@@ -16,8 +16,8 @@ OTHERS = [
 
 
 def best(query, *lines):
-    match = Words(pa.array([*lines, *OTHERS])).match(query)
-    return (match.lines[0], match.scores[0]) if len(match.lines) else (None, 0)
+    match = WordIndex(pa.array([*lines, *OTHERS])).match(query)
+    return (match.lines[0], match.shares[0]) if len(match.lines) else (None, 0)
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_any_one_letter_may_be_misread(place, letter):
 
 
 def test_the_exact_code_beats_a_misread_one_and_that_beats_another_number():
-    match = Words(pa.array(["E-4418", "E-44I7", "E-4417", "E-9921"])).match("the slide with E-4417")
+    match = WordIndex(pa.array(["E-4418", "E-44I7", "E-4417", "E-9921"])).match("the slide with E-4417")
     assert match.lines.tolist() == [2, 1, 0]
 
 
@@ -83,29 +83,36 @@ def test_another_word_is_not_a_misreading():
 
 
 def test_rare_words_count_and_common_ones_do_not():
-    words = Words(pa.array(["a kayak", *OTHERS, *["Acme Acme Acme"] * 300]))
+    words = WordIndex(pa.array(["a kayak", *OTHERS, *["Acme Acme Acme"] * 300]))
     match = words.match("the man with the kayak")
-    assert (match.lines[0], match.scores[0] > 2 * match.scores[1]) == (0, True)
-    assert words.match("in the").strength < 1 < words.match("Acme man").strength < 3 < 10 < words.match("E-7").strength
+    assert (match.lines[0], match.shares[0] > 2 * match.shares[1]) == (0, True)
+    assert (
+        words.match("in the").information
+        < 1
+        < words.match("Acme man").information
+        < 3
+        < 10
+        < words.match("E-7").information
+    )
 
 
 def test_a_quoted_phrase_needs_its_order_and_may_cross_lines():
-    words = Words(pa.array(["cats chase dogs", "and so all the big dogs chase", "cats, he said"]))
+    words = WordIndex(pa.array(["cats chase dogs", "and so all the big dogs chase", "cats, he said"]))
     match = words.match('"big dogs chase cats"')
-    assert (match.lines[0], match.scores[0], match.is_quoted) == (1, 1, True)
-    assert match.scores[1] <= 0.5
+    assert (match.lines[0], match.shares[0], match.is_quoted) == (1, 1, True)
+    assert match.shares[1] <= 0.5
 
 
 def test_a_mask_applies_before_the_best_are_taken():
-    words = Words(pa.chunked_array([["kayak"] * 500, ["a red kayok"]]))
+    words = WordIndex(pa.chunked_array([["kayak"] * 500, ["a red kayok"]]))
     assert words.match("kayak", np.arange(501) == 500).lines.tolist() == [500]
 
 
 @given(st.lists(st.text(max_size=20), max_size=5), st.text(max_size=20))
 def test_any_text_gives_shares(lines, query):
-    match = Words(pa.array([*lines, query], pa.string())).match(query)
-    assert ((match.scores > 0) & (match.scores <= 1)).all()
-    assert len(Words(pa.array([], pa.string())).match(query).lines) == 0
+    match = WordIndex(pa.array([*lines, query], pa.string())).match(query)
+    assert ((match.shares > 0) & (match.shares <= 1)).all()
+    assert len(WordIndex(pa.array([], pa.string())).match(query).lines) == 0
 
 
 @pytest.mark.parametrize(
@@ -113,4 +120,4 @@ def test_any_text_gives_shares(lines, query):
     [("twenty-one", "21"), ("ten five", "10 5"), ("two thousand and six", "2006"), ("nineteen eighty four", "19 84")],
 )
 def test_spoken_numbers(spoken, digits):
-    assert parts(spoken) == digits.split()
+    assert pieces(spoken) == digits.split()

@@ -1,0 +1,246 @@
+"""Proposes spans in one window, and gives each the probability that it shows, says or spells out the query."""
+
+import dataclasses
+import enum
+import functools
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from .calibration import ABSENT, Features, log_sigmoid
+from .chain import Chain
+from .hits import WEAK_BELOW
+from .passages import Passages
+from .pictures import PictureScorer, SearchContext
+from .query import WHOLE_QUERY
+from .spans import Spans
+from .windows import Window
+
+LOG_WEAK = math.log(WEAK_BELOW)
+BEST_PASSAGES = 4
+"""Each track of lines proposes at least this many passages for each text."""
+SPANS_PER_BATCH = 4
+"""A window's spans are scored this many at a time."""
+ALTERNATIVES = 100
+"""The spans that a window proposes when other spans of the same moment are wanted too."""
+MOST_OVERLAP = 0.7
+"""The highest IoU between two such alternatives."""
+
+
+class Source(enum.Enum):
+    """What proposed a span."""
+
+    PICTURE = enum.auto()
+    PASSAGE = enum.auto()
+    NETWORK = enum.auto()
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    generator: "CandidateGenerator"
+    source: Source
+    start_s: float
+    end_s: float
+    parts_s: np.ndarray
+    """(events, 2): each event's part of the span."""
+    event_log_scores: np.ndarray
+    """The log of the probability that each event is in its part."""
+    log_score: float
+    """The log of the probability that it is right."""
+    log_expected_iou: float
+
+    @property
+    def video(self) -> int:
+        return self.generator.evidence.window.video
+
+    @property
+    def is_weak(self) -> bool:
+        return self.log_score < LOG_WEAK
+
+    def rescored(self, log_score: float) -> "Candidate":
+        return dataclasses.replace(self, log_score=log_score)
+
+    def is_same_moment(self, other: "Candidate") -> bool:
+        """Whether the two share over half of the shorter one."""
+        shared_s = min(self.end_s, other.end_s) - max(self.start_s, other.start_s)
+        shorter_s = min(self.end_s - self.start_s, other.end_s - other.start_s)
+        return shared_s > shorter_s / 2
+
+
+class Evidence:
+    """Every track of one window, compared with the query."""
+
+    def __init__(self, context: SearchContext, window: Window) -> None:
+        self.context = context
+        self.window = window
+        self.picture = PictureScorer(context, window.footage.picture, window.video_duration_s)
+        self.passages = {
+            name: Passages(lines, window.word_scores[name], context.query, context.calibration)
+            for name, lines in window.footage.lines.items()
+        }
+
+    def generators(self) -> list["CandidateGenerator"]:
+        """One for the events in their order, and one for the unsplit query. Without a prior there is only the query."""
+        query = self.context.query
+        whole = np.array([WHOLE_QUERY])
+        if query.prior is None or len(query.events) == 1:
+            return [CandidateGenerator(self, whole)]
+        return [CandidateGenerator(self, query.event_numbers), CandidateGenerator(self, whole, is_unsplit=True)]
+
+
+class CandidateGenerator:
+    """Finds moments that hold `texts` in their order. These are numbers of the query's texts, here called events.
+
+    `is_unsplit` marks the whole query where it competes with the chain of its events.
+    """
+
+    def __init__(self, evidence: Evidence, texts: np.ndarray, is_unsplit: bool = False) -> None:
+        self.evidence = evidence
+        self.texts = texts
+        self.is_chain = len(texts) > 1
+        self._is_unsplit = is_unsplit
+        self._context = evidence.context
+        self._calibration = evidence.context.calibration
+
+    def candidates(self, distinct: bool) -> list[Candidate]:
+        """With `distinct`, each occurrence comes once. Otherwise other spans of the best moment come too."""
+        from_picture = self._occurrences if distinct else self._alternatives
+        if self.is_chain:  # There, a passage can only be one of the links.
+            return list(from_picture())
+        if not self._context.uses_picture:
+            return self.passage_candidates()
+        return [*self.passage_candidates(), *from_picture()]
+
+    def passage_candidates(self) -> list[Candidate]:
+        """The best passages of each track, and all that are likelier right than wrong, each at its own times."""
+        (text,) = self.texts
+        candidates = []
+        for passages in self.evidence.passages.values():
+            likely_count = np.count_nonzero(passages.log_odds[text] > 0)
+            times_s = passages.times_s[passages.best(text, BEST_PASSAGES + int(likely_count))]
+            candidates += self.scored(np.column_stack([times_s, np.zeros(len(times_s))]), Source.PASSAGE)
+        return candidates
+
+    def scored(self, proposals: np.ndarray, source: Source) -> list[Candidate]:
+        """`proposals` are rows of a start, an end and the log of the expected IoU."""
+        spans_s = proposals[:, :2]
+        parts_s = self._chain.divide(spans_s) if self.is_chain else spans_s[:, None]
+        log_odds = self._log_odds(self.texts, parts_s, source)
+        event_log_scores = log_sigmoid(log_odds + self._calibration.weigh("hit", self.hit_features))
+        if self._is_unsplit:  # It counts only where it describes the span better than any of its events does.
+            events = self._context.query.event_numbers
+            event_log_odds = self._log_odds(events, parts_s.repeat(len(events), axis=1), source)
+            is_beaten = event_log_odds.max(axis=1, keepdims=True) > log_odds
+            event_log_scores = np.where(is_beaten, ABSENT, event_log_scores)
+
+        log_scores = event_log_scores.sum(axis=1).tolist()
+        return [
+            Candidate(self, source, start_s, end_s, parts_s[row], event_log_scores[row], log_scores[row], log_iou)
+            for row, (start_s, end_s, log_iou) in enumerate(proposals.tolist())
+        ]
+
+    @functools.cached_property
+    def hit_features(self) -> Features:
+        """What counts alike for every event of every candidate."""
+        fitted_range_s = np.clip(self._context.searched_s, 300, 7200)
+        return {
+            "library": np.log(fitted_range_s / 1800),
+            "in a chain": np.log(len(self.texts)),
+            "unsplit": float(self._is_unsplit),
+        }
+
+    @functools.cached_property
+    def spans(self) -> Spans:
+        picture = self.evidence.picture
+        passage_edges_s = []
+        if self.is_chain:
+            for text in self.texts:
+                for times_s, _ in self._best_passages(text):
+                    passage_edges_s.extend(times_s)
+        return Spans(picture.frames, picture.vectors, picture.curves(self.texts), passage_edges_s)
+
+    def span_features(self) -> list[Features]:
+        """For each event."""
+        word_counts = [len(self._context.query.texts[text].split()) for text in self.texts]
+        return [self.spans.features(event, count) for event, count in enumerate(word_counts)]
+
+    @functools.cached_property
+    def relevance(self) -> list[tuple[float, float]]:
+        """Each frame's time, and how well it matches, from 0 to 1. It is a half at one standard deviation."""
+        values = np.exp(log_sigmoid(2 * (self.spans.z_scores.max(axis=0) - 1)))
+        times_s = self.evidence.picture.frames.middles_s
+        return list(zip(times_s.round(3).tolist(), values.round(3).tolist(), strict=True))
+
+    def _occurrences(self) -> Iterator[Candidate]:
+        """Spans that do not overlap. If the first is good, they go on until they are weak and cover every peak."""
+        proposals = self._chain.best(0.0, self._calibration.weights["choice"]["miss"])
+        frame_starts_s = self.evidence.picture.frames.edges_s[:-1]
+        open_peaks_s = frame_starts_s[self.spans.nearness.max(axis=0) > 0.5]
+        first = None
+        while batch := list(itertools.islice(proposals, SPANS_PER_BATCH)):
+            candidates = self.scored(np.array(batch), Source.PICTURE)
+            first = first or candidates[0]
+            for rank, candidate in enumerate(candidates):
+                # None scores above the window's likeliest span, and the small step keeps their order.
+                yield candidate.rescored(min(candidate.log_score, first.log_score - 1e-6 * rank))
+                open_peaks_s = open_peaks_s[(open_peaks_s < candidate.start_s) | (open_peaks_s >= candidate.end_s)]
+            if first.is_weak or (candidates[-1].is_weak and not len(open_peaks_s)):
+                return
+
+    def _alternatives(self) -> Iterator[Candidate]:
+        """Spans that may overlap. They share their evidence, so their expected IoU orders them."""
+        proposals = self._chain.best(MOST_OVERLAP, self._calibration.weights["choice"]["miss"])
+        candidates = self.scored(np.array(list(itertools.islice(proposals, ALTERNATIVES))), Source.PICTURE)
+        shift = candidates[0].log_score - candidates[0].log_expected_iou
+        for candidate in candidates:
+            yield candidate.rescored(shift + candidate.log_expected_iou)
+
+    @functools.cached_property
+    def _chain(self) -> Chain:
+        picture = self.evidence.picture
+        misplaced_weight = self._calibration.weights["choice"]["misplaced span"]
+        events = []
+        for text, features in zip(self.texts, self.span_features(), strict=True):
+            logits = self._calibration.weigh("span", features)
+            logits = logits + misplaced_weight * picture.misplacement(text, self.spans.times_s)
+            events.append(self.spans.softmax(logits))
+        if self.is_chain and self.evidence.passages:
+            self._share_with_passages(events)
+        gap = np.exp(self._calibration.weigh("gap", self.spans.gap_features()))
+        return Chain(self.spans, events, gap)
+
+    def _share_with_passages(self, events: list[np.ndarray]) -> None:
+        """An event may be seen or be a passage. This divides its probability between those, in place, by their odds."""
+        whole_window_s = np.tile(self.spans.boundaries_s[[0, -1]], (len(self.texts), 1))
+        picture_log_odds = self.evidence.picture.log_odds(self.texts, whole_window_s)
+        for text, probabilities, seen_log_odds in zip(self.texts, events, picture_log_odds, strict=True):
+            passages = self._best_passages(text)
+            log_total = np.logaddexp.reduce([seen_log_odds, *(log_odds for _, log_odds in passages)])
+            probabilities *= np.exp(seen_log_odds - log_total)
+            for times_s, log_odds in passages:
+                start, end = self.spans.nearest_boundary(times_s)
+                probabilities[start, end] += np.exp(log_odds - log_total)
+
+    def _best_passages(self, text: int) -> list[tuple[np.ndarray, float]]:
+        """The times and the log-odds of the best passages of every track."""
+        return [
+            (passages.times_s[passage], passages.log_odds[text, passage])
+            for passages in self.evidence.passages.values()
+            for passage in passages.best(text, BEST_PASSAGES)
+        ]
+
+    def _log_odds(self, texts: np.ndarray, parts_s: np.ndarray, source: Source) -> np.ndarray:
+        """Of each part's best track. A lone span of the picture, or a lone passage, counts only its own evidence."""
+        by_track = []
+        if source != Source.PASSAGE:
+            by_track.append(self.evidence.picture.log_odds(texts, parts_s))
+        if source != Source.PICTURE or self.is_chain:
+            for passages in self.evidence.passages.values():
+                # A network's spans lie on its grid of clips, so they never have a passage's exact times.
+                find = passages.best_during if source == Source.NETWORK else passages.best_at
+                _, log_odds = find(texts, parts_s)
+                by_track.append(log_odds)
+        return np.max(by_track, axis=0)

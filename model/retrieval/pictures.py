@@ -1,0 +1,188 @@
+"""Scores the frames of a window against a query.
+
+Many methods take `texts` and `parts_s`. `texts` are numbers of the query's texts. `parts_s` is (..., texts, 2): the
+start and end of the part of a moment that is meant to show each of them.
+"""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from .calibration import ABSENT, Calibration, Features, enforce_quotes
+from .cues import Place
+from .footage import Frames
+from .query import NEUTRAL_SHARE, EmbeddedQuery
+
+EXAMPLE_GAIN = 0.3
+"""Cosines between pictures spread about three times as far as those between a picture and a text."""
+POOLING_TEMPERATURE = 0.03
+"""Softmax temperature for pooling a span's frames."""
+TOP_FRAMES_TEMPERATURE = 0.01
+"""Softmax temperature for pooling the library's best frames, and for ranking a text among the negative prompts."""
+NEAREST_NEGATIVES = 5
+BLANK_PENALTY = 0.02
+"""A blank frame's cosine is set this far below the lowest in its window."""
+
+
+@dataclass(frozen=True, eq=False)
+class SearchContext:
+    """What is the same for all windows of one search."""
+
+    query: EmbeddedQuery
+    calibration: Calibration
+    searched_s: float
+    """The length of all videos that are searched."""
+    uses_picture: bool
+    """False if the picture is not searched, or if its vectors cannot be compared with texts."""
+    prior_share: float
+    best_windows: Sequence[Frames] = field(default_factory=list)
+    """The frames of the first stage's best windows."""
+
+    @functools.cached_property
+    def top_frame_features(self) -> Features:
+        """For each text, how well the library's best frames show it. This tells whether the thing is there at all."""
+        query = self.query
+        frames = np.concatenate([window.vectors[~window.blank] for window in self.best_windows], dtype=np.float32)
+        cosines = (query.vectors - NEUTRAL_SHARE * query.neutral) @ frames.T
+        below_best = cosines - cosines.max(axis=1, keepdims=True, initial=-2)
+        pooled = unit(np.exp(below_best / TOP_FRAMES_TEMPERATURE) @ frames)
+
+        text_cosines = (pooled * query.vectors).sum(axis=1)
+        negative_cosines = self.negative_cosines(pooled)
+        ahead = (negative_cosines - text_cosines[:, None]) / TOP_FRAMES_TEMPERATURE
+        return {
+            "top frames": text_cosines,
+            "negative prompts of the top frames": _mean_of_nearest(negative_cosines),
+            "rank among negative prompts": np.log1p(np.exp(ahead, dtype=float).sum(axis=1)),
+        }
+
+    def negative_cosines(self, pooled: np.ndarray) -> np.ndarray:
+        """(..., negative prompts). An encoder without a calibration has only the neutral text."""
+        prompts = self.calibration.negative_prompts
+        if prompts is None:
+            prompts = self.query.neutral[None]
+        return pooled @ prompts.T
+
+
+class PictureScorer:
+    def __init__(self, context: SearchContext, frames: Frames, video_duration_s: float) -> None:
+        self.context = context
+        self.frames = frames
+        self.vectors = frames.vectors.astype(np.float32)
+        self._query = context.query
+        self._video_duration_s = video_duration_s
+        if context.uses_picture:
+            self._text_curves = self._with_blanks_lowest(self._cosines(self._query.vectors))
+        else:
+            self._text_curves = self._with_blanks_lowest(np.zeros((len(self._query.texts), len(self.vectors))))
+
+    def curves(self, texts: np.ndarray) -> np.ndarray:
+        """(texts, frames), in cosines: how well each frame fits each text, together with its steps of the prior."""
+        text_curves = self._text_curves[texts]
+        prior = self._query.prior
+        if prior is None or not self.context.uses_picture:
+            return text_curves
+
+        step_curves = self._cosines(prior)
+        if len(prior) >= len(texts):
+            steps_by_text = np.array_split(step_curves, len(texts))
+        else:
+            steps_by_text = [step_curves] * len(texts)
+        prior_curves = self._with_blanks_lowest(np.stack([steps.max(axis=0) for steps in steps_by_text]))
+        # A prior may be texts or pictures, so it is scaled to the spread of the query's own cosines.
+        gain = (text_curves.std() + 1e-3) / (prior_curves.std() + 1e-3) if self._query.text else EXAMPLE_GAIN
+        return _blend(text_curves, gain * prior_curves, self.context.prior_share)
+
+    def log_odds(self, texts: np.ndarray, parts_s: np.ndarray) -> np.ndarray:
+        """(..., texts): that each part shows its text."""
+        if not self.context.uses_picture:
+            return np.full(parts_s.shape[:-1], ABSENT)
+        calibration = self.context.calibration
+        seconds_inside = self._seconds_inside(parts_s)
+        best_frames = self._best_frames(texts, seconds_inside)
+
+        log_odds = calibration.weigh("picture", self._text_features(texts, seconds_inside, best_frames))
+        log_odds = enforce_quotes(log_odds, self._query.has_quotes[texts])
+        log_odds = log_odds + calibration.weights["choice"]["misplaced hit"] * self.misplacement(texts, parts_s)
+        if self._query.has_example:
+            example_log_odds = calibration.weigh("like", self._example_features(best_frames))
+            log_odds = _blend(log_odds, example_log_odds, self.context.prior_share)
+        return np.where(self.frames.blank[best_frames], ABSENT, log_odds)
+
+    def features(self, texts: np.ndarray, parts_s: np.ndarray) -> dict[str, Features]:
+        """What `log_odds` weighs, by the part of the calibration. The weights are fitted to these."""
+        seconds_inside = self._seconds_inside(parts_s)
+        best_frames = self._best_frames(texts, seconds_inside)
+        if self._query.has_example:
+            return {"like": self._example_features(best_frames)}
+        return {"picture": self._text_features(texts, seconds_inside, best_frames)}
+
+    def best_instants_s(self, texts: np.ndarray, parts_s: np.ndarray) -> np.ndarray:
+        """(..., texts): the time of the frame in each part that fits its text best."""
+        best_frames = self._best_frames(texts, self._seconds_inside(parts_s))
+        return self.frames.middles_s[best_frames].clip(parts_s[..., 0], parts_s[..., 1])
+
+    def misplacement(self, texts: np.ndarray | int, parts_s: np.ndarray) -> np.ndarray:
+        """The share of the video between each part and the start or end at which its text says that it lies."""
+        places = self._query.places[texts]
+        share_before = parts_s[..., 0] / self._video_duration_s
+        share_after = 1 - parts_s[..., 1] / self._video_duration_s
+        return np.where(places == Place.START, share_before, 0) + np.where(places == Place.END, share_after, 0)
+
+    def _text_features(self, texts: np.ndarray, seconds_inside: np.ndarray, best_frames: np.ndarray) -> Features:
+        seconds_inside = seconds_inside.astype(np.float32)
+        # Each part becomes one vector, to which the frames that fit its text add most.
+        best_cosines = self._text_curves[texts, best_frames]
+        below_best = (self._text_curves[texts] - best_cosines[..., None]).clip(max=0)
+        pooled = unit((seconds_inside * np.exp(below_best / POOLING_TEMPERATURE)) @ self.vectors)
+        # The mean of unit vectors is shorter the more they differ.
+        mean_length = np.linalg.norm(seconds_inside @ self.vectors, axis=-1) / seconds_inside.sum(axis=-1).clip(1e-9)
+        return {
+            "bias": 1.0,
+            "frames": (pooled * self._query.vectors[texts]).sum(axis=-1),
+            "negative prompts": _mean_of_nearest(self.context.negative_cosines(pooled)),
+            "variety": 1 - mean_length,
+            "reported": self._query.reports_speech[texts],
+            **{name: values[texts] for name, values in self.context.top_frame_features.items()},
+        }
+
+    def _example_features(self, best_frames: np.ndarray) -> Features:
+        return {"bias": 1.0, "best frame": self._example_curve[best_frames]}
+
+    def _seconds_inside(self, parts_s: np.ndarray) -> np.ndarray:
+        """(..., texts, frames): how much of each frame's time lies in each part."""
+        edges_s = self.frames.edges_s
+        return (np.minimum(parts_s[..., 1:], edges_s[1:]) - np.maximum(parts_s[..., :1], edges_s[:-1])).clip(0)
+
+    def _best_frames(self, texts: np.ndarray, seconds_inside: np.ndarray) -> np.ndarray:
+        # A frame belongs to a part if half of its time lies there, or if no other frame has more time there.
+        enough_s = np.minimum(np.diff(self.frames.edges_s) / 2, seconds_inside.max(axis=-1, keepdims=True))
+        curves = self._example_curve if self._query.has_example else self._text_curves[texts]
+        return np.where(seconds_inside >= enough_s, curves, -np.inf).argmax(axis=-1)
+
+    @functools.cached_property
+    def _example_curve(self) -> np.ndarray:
+        """Each frame's cosine to the nearest frame of the example."""
+        assert self._query.prior is not None
+        return self._with_blanks_lowest((self._query.prior @ self.vectors.T).max(axis=0))
+
+    def _cosines(self, vectors: np.ndarray) -> np.ndarray:
+        """(vectors, frames), less a share of each frame's cosine to the neutral text."""
+        return (vectors - NEUTRAL_SHARE * self._query.neutral) @ self.vectors.T
+
+    def _with_blanks_lowest(self, curves: np.ndarray) -> np.ndarray:
+        return np.where(self.frames.blank, curves.min(axis=-1, keepdims=True) - BLANK_PENALTY, curves)
+
+
+def unit(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(1e-9)
+
+
+def _blend(first: np.ndarray, second: np.ndarray, share_of_second: float) -> np.ndarray:
+    return first + share_of_second * (second - first)
+
+
+def _mean_of_nearest(negative_cosines: np.ndarray) -> np.ndarray:
+    return np.sort(negative_cosines)[..., -NEAREST_NEGATIVES:].mean(axis=-1)

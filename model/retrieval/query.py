@@ -1,0 +1,63 @@
+"""A query with its vectors, as the Retriever takes it."""
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...base.quotes import quoted
+from .arrays import QueryArrays
+from .cues import reports_speech, stated_place
+
+WHOLE_QUERY = 0
+"""A query's texts are known by number. The whole query comes first, and its events follow."""
+NEUTRAL_SHARE = 0.6
+"""Some frames are close to every text. This share of a frame's cosine to the neutral text is subtracted."""
+
+
+@dataclass(frozen=True, eq=False)
+class EmbeddedQuery:
+    """The arrays among its properties have one entry for each of `texts`."""
+
+    text: str
+    """Empty if there is only an example to go by."""
+    events: list[str]
+    """The events that it states, in order. They have a row each in `arrays.texts` and `arrays.sentences`."""
+    arrays: QueryArrays
+    has_example: bool = False
+    """Whether the prior is a picture or a clip that the moment must look like."""
+
+    @property
+    def texts(self) -> list[str]:
+        return [self.text, *self.events]
+
+    @property
+    def event_numbers(self) -> np.ndarray:
+        return np.arange(1, len(self.texts))
+
+    @functools.cached_property
+    def vectors(self) -> np.ndarray:
+        """From the picture encoder."""
+        return self.arrays.texts[:-1].astype(np.float32)
+
+    @functools.cached_property
+    def neutral(self) -> np.ndarray:
+        """The picture encoder's vector of texts that describe nothing."""
+        return self.arrays.texts[-1].astype(np.float32)
+
+    @functools.cached_property
+    def prior(self) -> np.ndarray | None:
+        """(steps, width)"""
+        return None if self.arrays.prior is None else self.arrays.prior.astype(np.float32)
+
+    @functools.cached_property
+    def has_quotes(self) -> np.ndarray:
+        return np.array([bool(quoted(text)) for text in self.texts])
+
+    @functools.cached_property
+    def reports_speech(self) -> np.ndarray:
+        return np.array([reports_speech(text) for text in self.texts])
+
+    @functools.cached_property
+    def places(self) -> np.ndarray:
+        return np.array([stated_place(text) for text in self.texts])
