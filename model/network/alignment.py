@@ -11,6 +11,7 @@ from torch import Tensor
 
 from .backbones import sliding_attention
 from .batch import CONTEXT_RADIUS, Queries, Videos
+from .config import Inputs
 from .spans import Spans
 
 NEUTRAL_SHARE = 0.6
@@ -46,10 +47,10 @@ class Alignment:
     """(batch, spans)"""
 
 
-def align(videos: Videos, queries: Queries, clip_seconds: float, clip_space: bool = True) -> Alignment:
+def align(videos: Videos, queries: Queries, inputs: Inputs) -> Alignment:
     clips, mask, lengths = videos.clips, videos.mask, videos.lengths[:, None]
-    texts = discounted(torch.cat([queries.query[:, None], queries.prior], 1), queries)
-    cosines = clips @ texts.mT if clip_space else clips.new_zeros(*clips.shape[:2], texts.shape[1])
+    clip_seconds = inputs.clip_seconds
+    cosines = clips @ comparable(queries, queries.prior, inputs).mT
     pooled = sliding_attention(
         clips[:, None], clips[:, None], cosines[:, None], mask, SHOT_RADIUS, 1 / SHOT_TEMPERATURE
     )
@@ -64,7 +65,7 @@ def align(videos: Videos, queries: Queries, clip_seconds: float, clip_space: boo
 
     # A clip counts for a step only if it comes near the step's best match, so a clear peak gives a tight span.
     seen = shared[:, 1:] - PEAK_SHARE * (shared[:, 1:].amax(2, keepdim=True) - PEAK_FLOOR).clamp_min(0)
-    if clip_space:  # Standardising hides that a whole video may match, and the query's plain cosine does not.
+    if inputs.clip_space:  # Standardising hides that a whole video may match, and the query's plain cosine does not.
         level = (cosines[..., 0] * mask).sum(1, keepdim=True) / lengths
         seen = seen + (LEVEL_GAIN * (level - LEVEL_FLOOR)).clamp(-1, 1)[..., None]
     # A slow video has longer moments, and each of its clips says less that is new.
@@ -104,6 +105,15 @@ def _scene_clips(videos: Videos) -> Tensor:
     power = torch.view_as_real(torch.fft.rfft(centred, 2 * length)).square().sum((1, 3))
     correlation = torch.fft.irfft(power, 2 * length)[:, : min(length, CONTEXT_RADIUS)]
     return (correlation > 0.01 * correlation[:, :1] + 1e-6).cumprod(1).sum(1, keepdim=True)
+
+
+def comparable(queries: Queries, steps: Tensor, inputs: Inputs) -> Tensor:
+    """(batch, 1 + steps, clip_width): the query and a prior's `steps`. What cannot be compared with clips is zero."""
+    if inputs.clip_space:
+        return discounted(torch.cat([queries.query[:, None], steps], 1), queries)
+    if inputs.prior_like_clips:
+        return F.pad(steps, (0, 0, 1, 0))
+    return steps.new_zeros(len(steps), 1 + steps.shape[1], inputs.clip_width)
 
 
 def discounted(texts: Tensor, queries: Queries) -> Tensor:

@@ -11,6 +11,9 @@ from ...base.parts import blaming, load_part
 from .config import NetworkConfig
 from .scan import gated_scan
 
+GATE_OFFSET = 3.0
+"""Added to the gate's logit, so that it starts open. Half closed, it would forget within two clips."""
+
 
 class GraphConvolution(nn.Module):
     """One GCN layer over edges between clips at most `radius` apart, weighted by how alike the clips are."""
@@ -50,6 +53,14 @@ class MambaLayer(nn.Module):
         self.out_proj = nn.Linear(inner, config.width)
         self.dropout = nn.Dropout(config.dropout)
         nn.init.zeros_(self.select.weight)
+        if self.gate and config.gate == "matched":  # It starts by opening where the clip matches.
+            self.gate.weight.data += 1 / config.width
+
+    def log_gate(self, guide: Tensor) -> Tensor:
+        """(batch, length or 1, directions * heads). Without a gate it is 0."""
+        if self.gate is None:
+            return guide.new_zeros(len(guide), 1, self.directions * self.heads, dtype=torch.float32)
+        return F.logsigmoid(self.gate(guide).float() / self.config.gate_temperature + GATE_OFFSET)
 
     def forward(self, x: Tensor, mask: Tensor, query: Tensor, guide: Tensor) -> Tensor:
         """`query` is (batch, width). `guide`, the gate's input, is (batch, length or 1, width)."""
@@ -59,9 +70,7 @@ class MambaLayer(nn.Module):
         # With a step size of zero the padding adds nothing, so the backward scan enters each video with an empty state.
         dt = F.softplus(dt.float() + self.dt_bias) * mask[..., None]
         A = -(self.A_log + self.select(query).float()).exp()[:, None]
-        # The offset opens the gate at the start of training: half closed, it would forget within two clips.
-        logits = self.gate(guide).float() / self.config.gate_temperature + 3 if self.gate else None
-        log_gate = torch.zeros_like(A) if logits is None else F.logsigmoid(logits)
+        log_gate = self.log_gate(guide)
         values = u.to(z.dtype).unflatten(2, (self.heads, -1))
         if self.config.bidirectional:
             both = map(_both_ways, (dt, A, B, C, log_gate))
@@ -137,15 +146,14 @@ def _layer(config: NetworkConfig) -> nn.Module:
 def try_layer(config: NetworkConfig) -> None:
     """Raises unless one layer of the backbone takes a padded batch forwards and backwards."""
     x, query = torch.randn(2, 7, config.width, requires_grad=True), torch.randn(2, config.width)
-    mask, guide = (
-        torch.arange(7) < torch.tensor([[7], [3]]),
-        torch.randn(2, 7 if config.gate == "timed" else 1, config.width),
-    )
+    mask = torch.arange(7) < torch.tensor([[7], [3]])
+    guide = torch.randn(2, 7 if config.gate in ("timed", "matched") else 1, config.width)
     layer = _layer(config)
     with blaming("model.backbone", config.backbone):
         y = layer(x, mask, query, guide)
-        if (found := tuple(y.shape) if isinstance(y, Tensor) else f"a {type(y).__name__}") != x.shape:
-            raise UserError(f"it returned {found} for {tuple(x.shape)}; a layer keeps (batch, length, width)")
+        returned = tuple(y.shape) if isinstance(y, Tensor) else f"a {type(y).__name__}"
+        if returned != x.shape:
+            raise UserError(f"it returned {returned} for {tuple(x.shape)}; a layer keeps (batch, length, width)")
         y.sum().backward()
 
 
@@ -159,3 +167,10 @@ class Backbone(nn.Module):
         for layer in self.layers:
             x = layer(x, mask, query, guide)
         return self.norm(x)
+
+    def gate(self, guide: Tensor) -> Tensor | None:
+        """(batch, length or 1): the mean of all layers' and heads' gates, or None if no layer has one."""
+        gated = [layer for layer in self.layers if isinstance(layer, MambaLayer) and layer.gate]
+        if not gated:
+            return None
+        return torch.cat([layer.log_gate(guide).exp() for layer in gated], 2).mean(2)

@@ -74,6 +74,11 @@ class Queries(_Tensors):
     step_counts: Tensor  # (batch,)
     sentences: Tensor  # (batch, 1 + events, sentence_width): the query and its events, to compare with subtitles
 
+    @property
+    def pooled_prior(self) -> Tensor:
+        """(batch, text_width): the mean of the prior's steps."""
+        return self.prior.sum(1) / self.step_counts[:, None]
+
 
 Batch = tuple[Videos, Queries, Tensor, Tensor]
 """For training: also the true moments, (batch, moments, 2) in clips, and a number for each distinct video."""

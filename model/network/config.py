@@ -23,7 +23,12 @@ class NetworkConfig:
     attention_heads: int = 8
     attention_window: int = 64
     graph_radius: int = 2
-    gate: Literal["timed", "pooled", "none"] = "timed"
+    gate: Literal["timed", "matched", "pooled", "none"] = "timed"
+    """What the gate reads: the signals, the query and the prior as they match each clip, or those two alone."""
+    subtitle_vectors: bool = True
+    """Whether the vectors of the subtitles that are spoken during a clip are added to it."""
+    events_as_steps: bool = True
+    """Whether a query without a prior has its events as the prior's steps. Otherwise it is the only step."""
     gate_temperature: float = 1.0
     fusion_weight: float = 0.5
     dropout: float = 0.2
@@ -47,3 +52,5 @@ class Inputs:
     clip_space: bool
     """Whether clips can be compared with text and priors by their cosine."""
     clip_seconds: float
+    prior_like_clips: bool = False
+    """Outside that space: whether priors are made of the clips' own features, and so can still be compared."""

@@ -1,12 +1,13 @@
 """The moment model: its networks, the matcher that compares videos, and the decoding of their outputs."""
 
 from collections.abc import Iterable, Sequence
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 
 from . import decode, losses, signals
-from .alignment import align
+from .alignment import align, comparable
 from .batch import Batch, Queries, Videos
 from .config import Inputs, NetworkConfig
 from .decode import Moments
@@ -43,7 +44,7 @@ class MomentModel(nn.Module):
         for videos, queries in batches:
             squares += videos.centred.square().sum((0, 1))
             count += int(videos.lengths.sum())
-            texts.append(_query_and_prior(queries))
+            texts.append(self._query_and_prior(queries))
         spread, mean = torch.std_mean(torch.cat(texts), 0, correction=0)
         self.clip_scale.copy_(_floored((squares / count).sqrt()))
         self.texts.copy_(torch.stack([mean, _floored(spread)]))
@@ -75,7 +76,7 @@ class MomentModel(nn.Module):
     def locate(self, videos: Videos, queries: Queries, count: int) -> tuple[Moments, Tensor]:
         """Each query's best moments in the video of its own row, and each clip's relevance, from 0 to 1."""
         if not self.members:
-            alignment = align(videos, queries, self.inputs.clip_seconds)
+            alignment = align(videos, queries, self.inputs)
             padding = torch.arange(queries.prior.shape[1], device=queries.prior.device) >= queries.step_counts[:, None]
             relevance = (alignment.shared[:, 1:].masked_fill(padding[..., None], -9).amax(1) - 1).mul(2).sigmoid()
             return _ranked(alignment.spans, alignment.logits, count), relevance
@@ -92,16 +93,31 @@ class MomentModel(nn.Module):
             return _ranked(given.alignment.spans, output.logits, count), output.relevance.sigmoid()
         return self._from_boundaries(given.alignment.spans, output, videos.lengths, count), output.relevance.sigmoid()
 
+    @torch.no_grad()
+    def gate(self, videos: Videos, queries: Queries) -> Tensor | None:
+        """(batch, length): how far the gate is open at each clip, as the mean over members, layers and heads."""
+        given = self._prepare(videos, queries)
+        gates = [cast(Network, member).gate(given) for member in self.members]
+        gates = [gate.expand_as(videos.mask) for gate in gates if gate is not None]
+        return torch.stack(gates).mean(0) if gates else None
+
     def _prepare(self, videos: Videos, queries: Queries) -> Prepared:
         with torch.no_grad(), torch.autocast(videos.clips.device.type, enabled=False):
-            alignment = align(videos, queries, self.inputs.clip_seconds, self.inputs.clip_space)
+            alignment = align(videos, queries, self.inputs)
             if self.config.head == "spans":
                 clips = videos.centred * (CLIP_GAIN / self.clip_scale)
             else:
                 clips = videos.clips * videos.clips.shape[2] ** 0.5
-            query, prior = ((_query_and_prior(queries) - self.texts[0]) / self.texts[1]).unbind(1)
+            mean, spread = self.texts
+            query, prior = ((self._query_and_prior(queries) - mean) / spread).unbind(1)
+            compared = comparable(queries, queries.pooled_prior[:, None], self.inputs)
             curves = signals.signals(videos, queries, alignment, self.config.fusion_weight)
-        return Prepared(videos, alignment, clips, query, prior, curves)
+        return Prepared(videos, alignment, clips, query, prior, compared, curves)
+
+    def _query_and_prior(self, queries: Queries) -> Tensor:
+        """(batch, 2, text_width). The query stands in for a prior that is not in the texts' space."""
+        prior = queries.query if self.inputs.prior_like_clips else queries.pooled_prior
+        return torch.stack([queries.query, prior], 1)
 
     def _from_boundaries(self, spans: Spans, output: Output, lengths: Tensor, count: int) -> Moments:
         """The paper's decoding: threshold, NMS, beam search over the best spans, and refinement."""
@@ -130,10 +146,6 @@ def _ranked(spans: Spans, logits: Tensor, count: int) -> Moments:
     chance = logits.softmax(1).clamp_min(decode.TINY) * (spans.log_area > IMPOSSIBLE / 2)
     start, end = spans.start[chosen].float(), spans.end.gather(1, chosen).float()
     return decode.by_expected_overlap(start, end, chance.gather(1, chosen), count)
-
-
-def _query_and_prior(queries: Queries) -> Tensor:
-    return torch.stack([queries.query, queries.prior.sum(1) / queries.step_counts[:, None]], 1)
 
 
 def _floored(spread: Tensor) -> Tensor:

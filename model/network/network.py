@@ -1,6 +1,7 @@
 """The network: inputs, a GCN, the gated backbone, and a head. `paper` and `default` differ in its settings."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -12,6 +13,7 @@ from .backbones import Backbone, GraphConvolution
 from .batch import Videos
 from .config import Inputs, NetworkConfig
 from .decode import above_mean
+from .guides import MatchedGuide
 from .spans import Spans
 
 LENGTH_KNOTS = 16
@@ -26,7 +28,17 @@ class Prepared:
     clips: Tensor  # (batch, length, clip_width), at unit variance
     query: Tensor  # (batch, text_width), standardised
     pooled_prior: Tensor  # (batch, text_width), standardised
+    query_and_prior: Tensor  # (batch, 2, clip_width): the same two as they are compared with clips
     signals: Tensor  # (batch, length, signals.COUNT)
+
+
+class Projected(NamedTuple):
+    """The inputs at the network's width."""
+
+    clips: Tensor  # (batch, length, width)
+    query: Tensor  # (batch, width)
+    prior: Tensor  # (batch, width)
+    signals: Tensor  # (batch, length, width), or zero in a network that reads none
 
 
 @dataclass(frozen=True)
@@ -48,12 +60,18 @@ def length_term(knots: Tensor, spans: Spans) -> Tensor:
 class Network(nn.Module):
     def __init__(self, config: NetworkConfig, inputs: Inputs) -> None:
         super().__init__()
-        self.config, width = config, config.width
+        self.config = config
+        self.compares_features = inputs.clip_space or inputs.prior_like_clips
+        width = config.width
         self.clip_in = nn.Linear(inputs.clip_width, width)
         self.query_in = nn.Linear(inputs.text_width, width)
         self.prior_in = nn.Linear(inputs.text_width, width)
-        self.line_in = nn.Linear(inputs.text_width, width, bias=False) if inputs.sentence_width else None
+        adds_subtitles = config.subtitle_vectors and inputs.sentence_width > 0
+        self.line_in = nn.Linear(inputs.text_width, width, bias=False) if adds_subtitles else None
         self.signals_in = nn.Linear(signals.COUNT, width) if config.head == "spans" or config.gate == "timed" else None
+        if config.gate == "matched":
+            compared_width = inputs.clip_width if self.compares_features else width
+            self.matched = MatchedGuide(compared_width, width, config.fusion_weight)
         self.graph = GraphConvolution(width, config.graph_radius) if config.graph_radius else None
         self.backbone = Backbone(config)
         self.heads = nn.Linear(width, 3)
@@ -68,9 +86,8 @@ class Network(nn.Module):
 
     def forward(self, given: Prepared) -> Output:
         config, videos, spans = self.config, given.videos, given.alignment.spans
-        clips = self.clip_in(self._dropped(given.clips))
-        query, prior = self.query_in(self._dropped(given.query)), self.prior_in(self._dropped(given.pooled_prior))
-        timed = self.signals_in(given.signals) if self.signals_in else clips.new_zeros(())
+        projected = self._project(given)
+        clips, query, prior, timed = projected
         x = clips
         if self.line_in:
             spoken = (videos.clip_lines > 0).sum(2, keepdim=True).clamp_min(1)
@@ -80,9 +97,7 @@ class Network(nn.Module):
             x = self.mix(torch.cat([x, x * query[:, None]], 2)) + timed + self.query_bias(query)[:, None]
         if self.graph:
             x = self.graph(x, videos.mask)
-        pooled = 2 * torch.lerp(query, prior, config.fusion_weight)[:, None]
-        guide = {"timed": timed, "pooled": pooled, "none": torch.zeros_like(pooled)}[config.gate]
-        x = self.backbone(x, videos.mask, query, guide)
+        x = self.backbone(x, videos.mask, query, self._guide(given, projected))
 
         start, end, relevance = self.heads(x).float().unbind(2)
         cosines = (F.normalize(clips.float(), dim=2) * F.normalize(prior.float(), dim=1)[:, None]).sum(2)
@@ -97,6 +112,32 @@ class Network(nn.Module):
         logits = spans.edges(start, end) + aligned + self.inside_weight * inside
         whole_clips = start.new_tensor([0.0, 1.0]).expand(*start.shape, 2)
         return Output(logits + length + spans.log_area, start, end, relevance, whole_clips, cosines)
+
+    def gate(self, given: Prepared) -> Tensor | None:
+        """(batch, length or 1): how far the gate is open, from 0 to 1. None without a gate."""
+        return self.backbone.gate(self._guide(given, self._project(given)))
+
+    def _project(self, given: Prepared) -> Projected:
+        clips = self.clip_in(self._dropped(given.clips))
+        query = self.query_in(self._dropped(given.query))
+        prior = self.prior_in(self._dropped(given.pooled_prior))
+        timed = self.signals_in(given.signals) if self.signals_in else clips.new_zeros(())
+        return Projected(clips, query, prior, timed)
+
+    def _guide(self, given: Prepared, projected: Projected) -> Tensor:
+        """The gate's input, (batch, length or 1, width)."""
+        match self.config.gate:
+            case "timed":
+                return projected.signals
+            case "matched" if self.compares_features:
+                return self.matched(given.videos.clips, given.videos.mask, given.query_and_prior)
+            case "matched":  # Features of another encoder can be compared only after the learned projections.
+                query_and_prior = torch.stack([projected.query, projected.prior], 1)
+                return self.matched(projected.clips, given.videos.mask, query_and_prior)
+            case "pooled":
+                return 2 * torch.lerp(projected.query, projected.prior, self.config.fusion_weight)[:, None]
+            case "none":
+                return torch.zeros_like(projected.query)[:, None]
 
     def _dropped(self, x: Tensor) -> Tensor:
         rate = self.config.input_dropout

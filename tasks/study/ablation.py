@@ -118,7 +118,7 @@ class Ablation:
     def _changes_nothing(self, name: str) -> str | None:
         base, settings = self.settings, self._settings(name)
         has = {
-            "training": (base.is_trained, "a trained model"),
+            "training": (base.is_trained and base.dataset.train, "a model to train"),
             "subtitles": (self._has_subtitles, "subtitles"),
             "render": (base.prior.is_rendered, "a rendered prior"),
             "frames": (base.prior.source in ("cogvideox", "svd"), "a rendered clip as the prior"),

@@ -8,6 +8,7 @@ import torch
 
 from ...model.network.batch import Batch
 from ...model.network.expectations import FOLDS
+from ...model.retrieval.arrays import QueryArrays, VideoArrays
 from ...model.retrieval.batches import by_length, query_batch, video_batch
 from ...storage.workspace import Workspace
 from ..engine.settings import Recipe
@@ -20,17 +21,26 @@ SHORTEST_CLIPS = 0.25
 SAMPLE_CLIPS = 200_000
 
 
+def load_examples(workspace: Workspace, examples: Sequence[Example]) -> list[tuple[VideoArrays, QueryArrays]]:
+    videos = [example.video for example in examples]
+    queries = [example.query for example in examples]
+    return list(zip(*load_pairs(workspace, videos, queries), strict=True))
+
+
 class Batches:
-    def __init__(self, workspace: Workspace, examples: Sequence[Example], recipe: Recipe) -> None:
+    def __init__(
+        self, workspace: Workspace, examples: Sequence[Example], recipe: Recipe, events_as_steps: bool
+    ) -> None:
         self.recipe = recipe
-        self.videos, self.queries = load_pairs(workspace, [e.video for e in examples], [e.query for e in examples])
+        self.events_as_steps = events_as_steps
+        self.videos, self.queries = zip(*load_examples(workspace, examples), strict=True)
         self.lengths = np.array([len(video.clips) for video in self.videos])
         self.numbers = np.unique([example.video.features for example in examples], return_inverse=True)[1]
         self.truth, self.clamped = [], 0
         for example, video in zip(examples, self.videos, strict=True):
-            self.clamped += (
-                max(end for _, end in example.spans_s) > video.clock.duration_s + 0.01
-            )  # Annotations are rounded.
+            last_end_s = max(end_s for _, end_s in example.spans_s)
+            if last_end_s > video.clock.duration_s + 0.01:  # Annotations are rounded.
+                self.clamped += 1
             start, end = video.clock.to_clips(example.spans_s).T
             start = np.minimum(start, len(video.clips) - SHORTEST_CLIPS)
             self.truth.append(np.stack([start, np.maximum(end, start + SHORTEST_CLIPS)], 1))
@@ -56,7 +66,7 @@ class Batches:
         views = [self._view(index, random if self.recipe.augment else None) for index in group]
         most = max(len(truth) for _, truth in views)
         truth = np.array([truth[np.arange(most) % len(truth)] for _, truth in views], np.float32)
-        queries = query_batch([self.queries[index] for index in group])
+        queries = query_batch([self.queries[index] for index in group], self.events_as_steps)
         videos = video_batch([self.videos[index] for index in group], queries, [pick for pick, _ in views])
         return (
             videos.to(device),

@@ -1,123 +1,113 @@
-"""A checkpoint is a folder with `model.safetensors` and `model.json`. It records what it was trained on."""
+"""From a model to its checkpoint and back."""
 
-import contextlib
 import dataclasses
-import json
-from collections.abc import Callable, Iterator
+import logging
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import safetensors
 import safetensors.torch
 from torch import Tensor
 
 from ...base.errors import UserError
-from ...base.parts import is_part
-from ...model.network.config import Inputs, NetworkConfig
 from ...model.network.moments import MomentModel
+from ...model.retrieval.arrays import QueryArrays, VideoArrays
+from ...model.retrieval.batches import gate_over_time
 from ...storage.workspace import FORMAT, Workspace
 from ..engine.config import override, stated
 from ..engine.models import pinned
-from ..engine.settings import Settings
-from ..engine.stage import Stage
-from ..text.embed_text import EmbedText
+from ..engine.settings import PriorSettings, Recipe, Settings
+from .provenance import check_encoders, encoders, note_on_priors, recorded_encoders, recorded_priors
+from .saved import Checkpoint, check_code, find_checkpoint, reading
+
+log = logging.getLogger(__name__)
 
 
-class _Encoder(NamedTuple):
-    name: str
-    identity: Any
-    commit: str | None = None
-    """None for a local folder, and in a checkpoint of format 1."""
-
-    def is_same(self, other: "_Encoder") -> bool:
-        return self.commit == other.commit if self.commit and other.commit else self.identity == other.identity
-
-    def __str__(self) -> str:
-        return f"{self.name.partition('@')[0]}@{self.commit}" if self.commit else self.name
+def to_checkpoint(model: MomentModel, weights: dict[str, Tensor], recipe: Recipe, about: dict[str, Any]) -> Checkpoint:
+    described = {"format": FORMAT, "inputs": dataclasses.asdict(model.inputs), "recipe": dataclasses.asdict(recipe)}
+    return Checkpoint("", described | about, safetensors.torch.save(weights), model.config, model.inputs, recipe)
 
 
-def encoders(stage: Stage, foreign: str | None = None) -> dict[str, dict[str, Any]]:
-    """What makes each kind of vector. A checkpoint records it."""
-    settings = stage.settings.encoder
-
-    def described(name: str, revision: str = "main") -> dict[str, Any]:
-        commit = pinned(stage.workspace, name, revision).commit
-        return {"name": name, "identity": stage.model_identity(name, revision), "commit": commit}
-
-    clip, speech = described(settings.model, settings.revision), described(settings.sentence_model)
-    return {"clips": {"name": foreign, "identity": foreign} if foreign else clip, "text": clip, "subtitles": speech}
-
-
-def save_checkpoint(
-    workspace: Workspace, folder: str, model: MomentModel, weights: dict[str, Tensor], about: dict[str, Any]
-) -> None:
-    workspace.write(f"{folder}/model.safetensors", safetensors.torch.save(weights))
-    description = {
-        "format": FORMAT,
-        "network": dataclasses.asdict(model.config),
-        "inputs": dataclasses.asdict(model.inputs),
-    }
-    workspace.write(f"{folder}/model.json", json.dumps(description | about, indent=2).encode())
+def to_model(checkpoint: Checkpoint) -> MomentModel:
+    with reading(checkpoint.origin):
+        model = MomentModel(checkpoint.network, checkpoint.inputs)
+        model.load_state_dict(safetensors.torch.load(checkpoint.weights))
+    return model.eval()
 
 
 def load_checkpoint(read: Callable[[str], bytes], origin: str) -> tuple[MomentModel, dict[str, Any]]:
     """`read` gives the bytes of a file in the checkpoint's folder."""
-    with _reading(origin):
-        about = _about(read, origin)
-        model = MomentModel(NetworkConfig(**{"regression": False} | about["network"]), Inputs(**about["inputs"]))
-        model.load_state_dict(safetensors.torch.load(read("model.safetensors")))
-    return model.eval(), about
+    checkpoint = Checkpoint.read(read, origin)
+    return to_model(checkpoint), checkpoint.about
+
+
+def stored_model(workspace: Workspace, folder: str) -> MomentModel:
+    return to_model(Checkpoint.stored(workspace, folder))
+
+
+def gate_curve(
+    workspace: Workspace, folder: str, video: VideoArrays, query: QueryArrays
+) -> list[tuple[float, float]] | None:
+    """`gate_over_time` of the model that is stored in `folder`."""
+    return gate_over_time(stored_model(workspace, folder), video, query)
 
 
 def adopt_checkpoint(path: Path, settings: Settings, workspace: Workspace) -> tuple[Settings, MomentModel]:
-    """The checkpoint, and `settings` with the inputs that it was trained on. Other stated ones are refused."""
-    folder = path.parent if path.name in ("model.json", "model.safetensors") else path
+    """For search: the model, and `settings` with the inputs that it was trained on.
 
-    def read(name: str) -> bytes:
-        return (folder / name).read_bytes()
-
-    with _reading(str(path)):
-        about = _about(read, str(path))
-        made_by = {role: _Encoder(**about["encoders"][role]) for role in ("clips", "text", "subtitles")}
-        parts = {"model.backbone": about["network"]["backbone"], "prior.source": about["prior"]}
-        inputs = {"dataset.clip_seconds": about["inputs"]["clip_seconds"], "prior.source": about["prior"]}
-        inputs["video.sampling"] = about.get("sampling", "clips")
-        text, sentences = made_by["text"], made_by["subtitles"]
-        models = {"encoder.model": text.name, "encoder.sentence_model": sentences.name}
-        models |= {"encoder.revision": text.identity[1]} if isinstance(text.identity, list) else {}
-        # Where the same name stands for another commit in this workspace, the checkpoint's own is asked for.
-        if text.commit and pinned(workspace, text.name, text.identity[1]).commit != text.commit:
-            models["encoder.revision"] = text.commit
-        if sentences.commit and pinned(workspace, sentences.name).commit != sentences.commit:
-            models["encoder.sentence_model"] = str(sentences)
+    Another encoder or clip length is refused. Another prior is used, with a warning.
+    """
+    checkpoint = find_checkpoint(path, workspace)
     given = stated(settings)
-    for key, value in parts.items():
-        if is_part(value) and given.get(key) != value:  # A file from elsewhere must not choose what code runs.
-            raise UserError(f"{path} needs the code {value}; if you trust it, set {key}={value}")
-    for key, value in inputs.items():
+    check_code(checkpoint, "model.backbone", checkpoint.network.backbone, given)
+    clips = {
+        "dataset.clip_seconds": checkpoint.inputs.clip_seconds,
+        "video.sampling": checkpoint.about.get("sampling", "clips"),
+    }
+    for key, value in clips.items():
         if given.get(key, value) != value:
             raise UserError(f"{path} was trained with {key}={value}, not {given[key]}; leave that setting out")
+    adopted = clips | _prior_settings(checkpoint, given) | _encoder_settings(checkpoint, given, workspace)
+    settings = override(settings, {key: value for key, value in adopted.items() if key not in given})
+    check_encoders(checkpoint, encoders(settings, workspace))
+    if note := note_on_priors(checkpoint, settings):
+        log.warning("%s", note)
+    return settings, to_model(checkpoint)
+
+
+def _prior_settings(checkpoint: Checkpoint, given: dict[str, Any]) -> dict[str, Any]:
+    """The checkpoint's own, unless the user names another source, or a search has no way to make such a prior."""
+    recorded = {key: value for key, value in recorded_priors(checkpoint).items() if key.startswith("prior.")}
+    source = recorded["prior.source"]
+    if given.get("prior.source", source) != source:
+        return {}
+    check_code(checkpoint, "prior.source", source, given)
+    with reading(checkpoint.origin):
+        needs_only_the_query = source == "none" or PriorSettings(source=source).is_rendered
+    return recorded if needs_only_the_query else {}
+
+
+def _encoder_settings(checkpoint: Checkpoint, given: dict[str, Any], workspace: Workspace) -> dict[str, Any]:
+    recorded = recorded_encoders(checkpoint)
     for key, role in (("encoder.model", "clips"), ("encoder.sentence_model", "subtitles")):
-        names = {name.partition("@")[0] for name in (made_by[role].name, given.get(key, made_by[role].name))}
-        if len(names) > 1 and not any(Path(name).is_absolute() for name in names):  # No need to ask the hub.
-            raise UserError(f"{path} was trained with {made_by[role].name} for {role}, not {given[key]}")
-    settings = override(settings, {key: value for key, value in (inputs | models).items() if key not in given})
-    for role, own in encoders(EmbedText(settings, workspace)).items():
-        if not made_by[role].is_same(_Encoder(**own)):
-            raise UserError(f"{path} was trained with {made_by[role]} for {role}, not {_Encoder(**own)}")
-    return settings, load_checkpoint(read, str(path))[0]
+        name = recorded[role].name
+        if _are_other_hub_models(name, given.get(key, name)):
+            raise UserError(f"{checkpoint.origin} was trained with {name} for {role}, not {given[key]}")
+
+    text, sentences = recorded["text"], recorded["subtitles"]
+    adopted = {"encoder.model": text.name, "encoder.sentence_model": sentences.name}
+    if isinstance(text.identity, list):
+        adopted["encoder.revision"] = text.identity[1]
+    # Where the same name stands for another commit in this workspace, the checkpoint's own is asked for.
+    if text.commit and pinned(workspace, text.name, text.identity[1]).commit != text.commit:
+        adopted["encoder.revision"] = text.commit
+    if sentences.commit and pinned(workspace, sentences.name).commit != sentences.commit:
+        adopted["encoder.sentence_model"] = str(sentences)
+    return adopted
 
 
-def _about(read: Callable[[str], bytes], origin: str) -> dict[str, Any]:
-    about = json.loads(read("model.json"))
-    if about["format"] > FORMAT:
-        raise UserError(f"{origin} was written by a newer release; upgrade mamba-vmr")
-    return about
-
-
-@contextlib.contextmanager
-def _reading(origin: str) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, ValueError, KeyError, TypeError, RuntimeError, safetensors.SafetensorError) as error:
-        raise UserError(f"{origin} is not a checkpoint folder: {str(error).splitlines()[0]}") from error
+def _are_other_hub_models(first: str, second: str) -> bool:
+    """Whether the names alone show that two models differ, so that the hub need not be asked."""
+    if Path(first).is_absolute() or Path(second).is_absolute():
+        return False
+    return first.partition("@")[0] != second.partition("@")[0]

@@ -15,6 +15,7 @@ import torch
 import torch.distributed
 import torch.utils.deterministic
 
+from ...base import platform
 from ...base.errors import RowError
 from ...storage.files import write_atomically
 from ..engine.children import Child
@@ -28,7 +29,7 @@ def train(job: Job, device: str, processes: int, progress: Progress) -> dict[str
     with tempfile.TemporaryDirectory() as name:  # Only this user can read or write it.
         folder = Path(name)
         (folder / "job").write_bytes(pickle.dumps(job))
-        loopback = "lo0" if sys.platform == "darwin" else "lo"
+        loopback = platform.LOOPBACK_INTERFACE
         environment = {"GLOO_SOCKET_IFNAME": loopback, "NCCL_SOCKET_IFNAME": loopback}
         environment["OMP_NUM_THREADS"] = str(max(1, torch.get_num_threads() // processes))
         command = [sys.executable, "-P", "-m", __name__, name, device, str(processes)]

@@ -9,3 +9,7 @@ class Example(NamedTuple):
     query: QueryKeys
     video: VideoKeys
     spans_s: list[tuple[float, float]]
+
+    def content(self) -> tuple:
+        """All that training reads of it."""
+        return (*self.query, self.video.features, self.video.subtitles, self.video.text, self.spans_s)

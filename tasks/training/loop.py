@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import dataclasses
 import json
 import logging
 import math
@@ -25,11 +24,11 @@ from ...model.retrieval.batches import by_length, locate
 from ...model.retrieval.metrics import Ranking, moment_values
 from ...storage.workspace import Workspace
 from ..engine.settings import Recipe
-from ..retrieval.stored import load_pairs
-from .batches import Batches
-from .checkpoints import save_checkpoint
+from .batches import Batches, load_examples
+from .checkpoints import to_checkpoint, to_model
 from .curves import save_curves
 from .keys import Example
+from .saved import Checkpoint
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +48,9 @@ class Job:
     val: list[Example]
     about: dict[str, Any]
     title: str
+    prior_like_clips: bool = False
+    start: Checkpoint | None = None
+    """The model to fine-tune."""
 
 
 Progress = Callable[[float, str], None]
@@ -59,25 +61,45 @@ class Trainer:
     def __init__(self, job: Job, device: torch.device, rank: int = 0, processes: int = 1) -> None:
         self.job, self.device, self.rank, self.processes = job, device, rank, processes
         recipe = job.recipe
-        self.val = list(
-            zip(*load_pairs(job.workspace, [e.video for e in job.val], [e.query for e in job.val]), strict=True)
-        )
-        self.batches = batches = Batches(job.workspace, job.train, recipe)
-        video, query = batches.videos[0], batches.queries[0]
-        spoken = query.sentences.shape[1] if any(len(video.lines) for video in batches.videos) else 0
+        self.val = load_examples(job.workspace, job.val)
+        self.batches = batches = Batches(job.workspace, job.train, recipe, job.network.events_as_steps)
         torch.manual_seed(recipe.seed)
-        inputs = Inputs(video.clips.shape[1], query.texts.shape[1], spoken, job.clip_space, video.clock.clip_seconds)
-        self.model = MomentModel(job.network, inputs).to(device)
-        groups = by_length(batches.lengths, 64)
-        self.model.fit_statistics(batches.collate(group, device)[:2] for group in groups[:: max(1, len(groups) // 64)])
-        if job.network.regression:
-            self.model.fit_regressions(batches.sample(device), len(job.train))
+        self.model = self._first_model()
         self.averaged = copy.deepcopy(self.model).eval().requires_grad_(False)
         self.optimizer = torch.optim.AdamW(self.model.parameters(), weight_decay=recipe.weight_decay, fused=True)
         # A small data set gets more epochs, so that it still gets enough steps.
         self.epochs = max(recipe.epochs, min(math.ceil(recipe.min_steps / batches.per_epoch), MOST_EPOCHS_FOR_STEPS))
         self.history: list[dict[str, float]] = []
         self.best: dict[str, Tensor] = {}
+
+    def _first_model(self) -> MomentModel:
+        """The model before any step: a new one or `job.start`, with its linear parts fitted to the data."""
+        job, batches = self.job, self.batches
+        model = MomentModel(job.network, self._inputs()).to(self.device)
+        if job.start:
+            # Only a layer for subtitles can be missing, if the earlier data had none.
+            model.load_state_dict(to_model(job.start).state_dict(), strict=False)
+        else:
+            groups = by_length(batches.lengths, 64)
+            some_groups = groups[:: max(1, len(groups) // 64)]
+            model.fit_statistics(batches.collate(group, self.device)[:2] for group in some_groups)
+        if job.network.regression:
+            model.fit_regressions(batches.sample(self.device), len(job.train))
+        return model
+
+    def _inputs(self) -> Inputs:
+        job, video, query = self.job, self.batches.videos[0], self.batches.queries[0]
+        sentence_width = job.start.inputs.sentence_width if job.start else 0
+        if any(len(video.lines) for video in self.batches.videos):
+            sentence_width = query.sentences.shape[1]
+        return Inputs(
+            clip_width=video.clips.shape[1],
+            text_width=query.texts.shape[1],
+            sentence_width=sentence_width,
+            clip_space=job.clip_space,
+            clip_seconds=video.clock.clip_seconds,
+            prior_like_clips=job.prior_like_clips,
+        )
 
     def run(self, progress: Progress) -> dict[str, Any]:
         self._resume()
@@ -149,8 +171,8 @@ class Trainer:
 
     def _save(self) -> None:
         job = self.job
-        about = job.about | {"recipe": dataclasses.asdict(job.recipe), "epoch": self.best_epoch}
-        save_checkpoint(job.workspace, job.folder, self.model, self.best, about)
+        about = job.about | {"epoch": self.best_epoch}
+        to_checkpoint(self.model, self.best, job.recipe, about).store(job.workspace, job.folder)
         save_curves(job.workspace, f"{job.folder}/{job.title}", self.history)
         parts = {"model": self.model.state_dict(), "averaged": self.averaged.state_dict(), "best": self.best}
         parts |= {f"optimizer{index}": state for index, state in self.optimizer.state_dict()["state"].items()}

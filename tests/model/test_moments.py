@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -18,7 +20,7 @@ WIDTH = 64
 THINGS = np.linalg.qr(np.random.default_rng(0).standard_normal((WIDTH, WIDTH)))[0]
 SMALL = {"width": 32, "layers": 2, "head_dim": 16}
 DESIGNS = [{}, {"preset": "paper"}, {"preset": "zero-shot"}, {"bidirectional": False}, {"backbone": "transformer"}]
-DESIGNS += [{"backbone": "longformer", "attention_window": 8}, {"preset": "paper", "gate": "timed"}]
+DESIGNS += [{"backbone": "longformer", "attention_window": 8}, {"preset": "paper", "gate": "pooled"}]
 
 
 def model_of(spoken=0, **settings):
@@ -206,3 +208,52 @@ def test_zero_shot_follows_a_videos_pace(pace):
     scenes = [(thing, pace * clips) for thing, clips in [(9, 7), (8, 5), (1, 6), (7, 8), (6, 6), (5, 7)]]
     (found,) = locate(model_of(preset="zero-shot"), [(video(*scenes), query(1))], 1)
     assert found[0, :2] == pytest.approx([12 * pace, 18 * pace], abs=pace)
+
+
+def gate_of(model, reel, asked):
+    return np.array(batches.gate_over_time(model, reel, asked))[:, 1]
+
+
+@pytest.mark.parametrize(("thing", "clips"), [(2, range(6, 12)), (3, range(12, 18))])
+def test_the_papers_gate_opens_where_the_prior_matches_before_any_training(thing, clips):
+    reel, asked = video((1, 6), (2, 6), (3, 6), (4, 6)), query(9)
+    gate = gate_of(model_of(preset="paper", fusion_weight=1), reel, replace(asked, prior=THINGS[[thing]]))
+    assert sorted(np.argsort(-gate)[:6]) == list(clips)
+
+
+def test_a_pooled_gate_is_constant_and_some_models_have_none():
+    reel = video((1, 6), (2, 6))
+    assert np.ptp(gate_of(model_of(preset="paper", gate="pooled"), reel, query(1))) == 0
+    assert [time_s for time_s, _ in batches.gate_over_time(model_of(), reel, query(1))] == list(np.arange(12) + 0.5)
+    for design in ({"gate": "none"}, {"backbone": "transformer"}, {"preset": "zero-shot"}):
+        assert batches.gate_over_time(model_of(**design), reel, query(1)) is None
+
+
+@pytest.mark.parametrize("subtitle_vectors", [None, True])
+def test_the_papers_network_reads_no_subtitles_unless_asked_to(subtitle_vectors):
+    model = model_of(WIDTH, preset="paper", subtitle_vectors=subtitle_vectors)
+    silent, spoken = (video((1, 6), (2, 6), lines=lines) for lines in ([], [(5, 2, 8)]))
+    relevance = model.locate(*batch([(silent, query(1)), (spoken, query(1))]), 1)[1]
+    assert torch.allclose(*relevance, atol=1e-5) == (not subtitle_vectors)
+
+
+def test_without_a_prior_the_events_still_come_in_order():
+    reel = video((9, 7), (1, 6), (2, 5), (8, 9), (2, 7), (1, 4), (7, 8))
+    pairs = [(reel, replace(query(*things), prior=None)) for things in ((1, 2), (2, 1))]
+    forward, backward = locate(model_of(preset="zero-shot"), pairs)
+    assert forward[0, :2] == pytest.approx([7, 18], abs=0.9) and backward[0, :2] == pytest.approx([27, 38], abs=0.9)
+
+
+@pytest.mark.parametrize("preset", ["default", "paper"])
+def test_a_prior_made_of_another_encoders_features_is_compared_with_the_clips(preset):
+    torch.manual_seed(0)
+    inputs = Inputs(WIDTH, 24, 0, clip_space=False, clip_seconds=1.0, prior_like_clips=True)
+    model = MomentModel(ModelSettings(**SMALL, preset=preset).network, inputs).eval()
+    reel = VideoArrays(video((1, 6), (2, 6), (3, 6)).clips, Clock(18, 1, 18))
+    asked = QueryArrays(np.eye(24)[:3], np.zeros((0, 0)), THINGS[[2]])
+    model.fit_statistics([batch([(reel, asked)])])
+    (found,) = locate(model, [(reel, asked)], 1)
+    if preset == "default":
+        assert found[0, :2] == pytest.approx([6, 12], abs=1)
+    else:
+        assert sorted(np.argsort(-gate_of(model, reel, asked))[:6]) == list(range(6, 12))

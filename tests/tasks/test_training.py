@@ -124,13 +124,14 @@ def test_the_paper_preset_is_the_papers_network_and_recipe(built):
     }
     assert about["network"].items() >= (paper | {"beam_width": 5, "contrastive_temperature": 0.07}).items()
     assert (about["recipe"]["learning_rate"], about["recipe"]["batch_size"]) == (1e-4, 32)
-    assert about["network"].items() >= {"head": "boundaries", "gate": "pooled", "members": 1, "expand": 2}.items()
+    assert about["network"].items() >= {"head": "boundaries", "gate": "matched", "members": 1, "expand": 2}.items()
     assert about["recipe"].items() >= {"weight_decay": 0.01, "augment": False, "average": False}.items()
     assert built.settings("model.preset=paper").recipe.epochs == 20
     # The weights are those of that network, and Adam's one step moved each by that learning rate.
     trained = weights(summary)
     start = weights(built.run("model.preset=paper", "train.epochs=1", "train.learning_rate=1e-12"))
     layers = {name.split(".")[4]: w.shape for name, w in trained.items() if name.endswith("out_proj.weight")}
+    assert not any("line_in" in name for name in trained) and about["inputs"]["sentence_width"] > 0
     assert layers == dict.fromkeys("0123", (512, 1024)) and "members.0.refine.0.weight" in trained
     moved = (trained["members.0.heads.weight"] - start["members.0.heads.weight"]).abs()
     assert moved.median().item() == pytest.approx(1e-4, rel=0.01)

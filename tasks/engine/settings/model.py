@@ -1,6 +1,7 @@
 """The `[model]` and `[train]` sections, and the presets that fill in what they leave out."""
 
 import dataclasses
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
@@ -13,8 +14,20 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "default": {"model": {}, "train": {}},
     "zero-shot": {"model": {"head": "alignment"}, "train": {}},
     "paper": {
-        "model": {"head": "boundaries", "members": 1, "width": 512, "layers": 4, "expand": 2, "head_dim": 64}
-        | {"gate": "pooled", "dropout": 0.1, "input_dropout": 0.0, "relevance_loss": 0.5, "regression": False},
+        "model": {
+            "head": "boundaries",
+            "members": 1,
+            "regression": False,
+            "width": 512,
+            "layers": 4,
+            "expand": 2,
+            "head_dim": 64,
+            "gate": "matched",
+            "subtitle_vectors": False,
+            "dropout": 0.1,
+            "input_dropout": 0.0,
+            "relevance_loss": 0.5,
+        },
         "train": {"epochs": 20, "learning_rate": 1e-4, "weight_decay": 0.01, "augment": False, "average": False},
     },
 }
@@ -24,6 +37,7 @@ class ModelSettings(Section):
     """A preset, and the settings of the network that differ from it."""
 
     preset: Literal["default", "paper", "zero-shot"] = "default"
+    checkpoint: Path | None = None
     members: PositiveInt | None = None
     regression: bool | None = None
     width: PositiveInt | None = None
@@ -35,7 +49,8 @@ class ModelSettings(Section):
     attention_heads: PositiveInt | None = None
     attention_window: PositiveInt | None = None
     graph_radius: Count | None = None
-    gate: Literal["timed", "pooled", "none"] | None = None
+    gate: Literal["timed", "matched", "pooled", "none"] | None = None
+    subtitle_vectors: bool | None = None
     gate_temperature: PositiveFloat | None = None
     fusion_weight: Share | None = None
     dropout: Annotated[float, Field(ge=0, lt=1)] | None = None
@@ -49,9 +64,20 @@ class ModelSettings(Section):
     beam_width: Count | None = None
 
     @property
+    def overrides(self) -> dict[str, Any]:
+        """The settings of the network that are stated."""
+        return self.model_dump(exclude_none=True, exclude={"preset", "checkpoint"})
+
+    @property
     def network(self) -> NetworkConfig:
-        chosen = self.model_dump(exclude_none=True, exclude={"preset"})
-        return NetworkConfig(**PRESETS[self.preset]["model"] | chosen)
+        """The network to train. A `checkpoint` brings its own."""
+        return NetworkConfig(**PRESETS[self.preset]["model"] | self.overrides)
+
+    @model_validator(mode="after")
+    def _checkpoint_has_weights(self) -> "ModelSettings":
+        if self.checkpoint and self.preset == "zero-shot":
+            raise ValueError("`zero-shot` takes no `checkpoint`; leave one out, or give a search its --checkpoint")
+        return self
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> "ModelSettings":
