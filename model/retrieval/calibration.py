@@ -1,6 +1,7 @@
 """The weights that turn cosines into spans and probabilities. `python -m benchmarks calibrate` fits them."""
 
 import dataclasses
+import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -33,6 +34,11 @@ class Calibration:
         """The weighted sum of the features."""
         return sum(weight * features[name] for name, weight in self.weights[part].items())
 
+    def fingerprint(self) -> str:
+        """A hash that changes with any weight or negative prompt."""
+        prompts = b"" if self.negative_prompts is None else self.negative_prompts.tobytes()
+        return hashlib.sha256(json.dumps(self.weights, sort_keys=True).encode() + prompts).hexdigest()
+
     @staticmethod
     def of(encoder: str) -> "Calibration":
         weights_file, prompts_file = _files(encoder)
@@ -43,7 +49,7 @@ class Calibration:
 
     def save(self, encoder: str) -> None:
         weights_file, prompts_file = _files(encoder)
-        weights_file.write_text(json.dumps(self.weights, indent=2) + "\n")
+        weights_file.write_text(json.dumps(self.weights, indent=2) + "\n", "utf-8")
         np.save(prompts_file, np.asarray(self.negative_prompts, np.float16))
 
 

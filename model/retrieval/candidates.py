@@ -65,9 +65,18 @@ class Candidate:
 
     def is_same_moment(self, other: "Candidate") -> bool:
         """Whether the two share over half of the shorter one."""
-        shared_s = min(self.end_s, other.end_s) - max(self.start_s, other.start_s)
         shorter_s = min(self.end_s - self.start_s, other.end_s - other.start_s)
-        return shared_s > shorter_s / 2
+        return self._shared_s(other) > shorter_s / 2
+
+    def is_same_span(self, other: "Candidate") -> bool:
+        """Whether it is no alternative to `other`. Windows overlap, so several generators may propose one span."""
+        if self.generator is other.generator and self.source == other.source:
+            return False  # Each source thins out its own spans.
+        hull_s = max(self.end_s, other.end_s) - min(self.start_s, other.start_s)
+        return self._shared_s(other) / max(hull_s, 1e-9) > MOST_OVERLAP
+
+    def _shared_s(self, other: "Candidate") -> float:
+        return min(self.end_s, other.end_s) - max(self.start_s, other.start_s)
 
 
 class Evidence:
@@ -83,10 +92,10 @@ class Evidence:
         }
 
     def generators(self) -> list["CandidateGenerator"]:
-        """One for the events in their order, and one for the unsplit query. Without a prior there is only the query."""
+        """One for the events in their order, and one for the unsplit query."""
         query = self.context.query
         whole = np.array([WHOLE_QUERY])
-        if query.prior is None or len(query.events) == 1:
+        if len(query.events) == 1:
             return [CandidateGenerator(self, whole)]
         return [CandidateGenerator(self, query.event_numbers), CandidateGenerator(self, whole, is_unsplit=True)]
 

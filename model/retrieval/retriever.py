@@ -106,7 +106,8 @@ class Retriever:
                 continue
 
             best = waiting.pop()
-            if distinct and any(best.is_same_moment(other) for other in listed[best.video]):
+            repeats = best.is_same_moment if distinct else best.is_same_span
+            if any(map(repeats, listed[best.video])):
                 continue
             listed[best.video].append(best)
             listed_count += 1

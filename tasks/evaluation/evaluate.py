@@ -1,13 +1,13 @@
 """The `evaluate` stage: a row for each query in its own video, and another for it in the corpus."""
 
 import dataclasses
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
-
+from ...model.retrieval.calibration import Calibration
 from ...storage.keys import digest
-from ..engine.dataset import Dataset, Item
+from ..engine.dataset import Dataset, Item, Video
 from ..engine.demand import BLOCKED, PENDING, Bindings, Demand, Row, Upstream
 from ..engine.stage import Stage
 from ..retrieval.keys import QueryKeys, VideoKeys
@@ -16,6 +16,8 @@ from ..training.train import MODEL, model_folder
 
 if TYPE_CHECKING:
     from ...model.retrieval.hits import Moment
+    from ...model.retrieval.index import Index
+    from ...model.retrieval.query import EmbeddedQuery
     from ...model.retrieval.retriever import Retriever
 
 RANKS = 100
@@ -35,7 +37,7 @@ class Answers(NamedTuple):
     """In the query's own video: seconds, and a value from 0 to 1."""
 
 
-class Asked(NamedTuple):
+class Search(NamedTuple):
     model: str | None
     query: QueryKeys
     texts: list[str]
@@ -44,17 +46,19 @@ class Asked(NamedTuple):
     """Its own video, or the corpus by id."""
 
 
-class Evaluate(Stage[Asked, Answers]):
+class Evaluate(Stage[Search, Answers]):
     """It binds `(item, "svmr")` and `(item, "corpus")`."""
 
     name = "evaluate"
-    version = 4
+    version = 5
     needs = ("train",)
     output = Answers
     most_rows = 2000
 
     def identity(self) -> Any:
-        return dataclasses.asdict(self.settings.model.network)
+        calibration = Calibration.of(self.settings.encoder.model)
+        network = dataclasses.asdict(self.settings.model.network)
+        return [network, self.settings.evaluation.shortlist, calibration.fingerprint()]
 
     def family(self) -> str:
         return "moments"
@@ -63,71 +67,130 @@ class Evaluate(Stage[Asked, Answers]):
         return 0.01
 
     def bind(self, data: Dataset, upstream: Upstream, demand: Demand) -> Bindings:
+        yield from self._bind_corpus(data, upstream, demand)
+        yield from self._bind_single_videos(data, upstream, demand)
+
+    def _bind_corpus(self, data: Dataset, upstream: Upstream, demand: Demand) -> Bindings:
+        """Neither these keys nor these inputs hold anything about a query's true video."""
         model = upstream["train"].keys.get(MODEL)
-        events, decomposed = upstream["decompose"].column("events"), upstream["decompose"].keys
-
-        def asked(item: Item, query: QueryKeys, within: VideoKeys | dict[str, VideoKeys]) -> Asked:
-            return Asked(model, query, query_texts(item.query.text, events[decomposed[item]]), within)
-
+        texts_of = _texts_reader(upstream)
         for split, videos in data.corpus.items():
-            # Neither this key nor this input holds anything about the query's true video.
-            keys = {video.id: VideoKeys.of(video, upstream) for video in videos}
-            states = {id: demand.ledger.state(*own) for id, own in keys.items()}
-            corpus = {id: keys[id] for id, state in states.items() if state is None}
-            state = PENDING if PENDING in states.values() else None if corpus else BLOCKED
-            searched = digest([(id, *own) for id, own in corpus.items()], self.settings.evaluation.shortlist)
+            corpus, corpus_state = _stored_corpus(videos, upstream, demand)
+            corpus_key = digest([(video_id, *keys) for video_id, keys in corpus.items()])
             for item in data.items:
-                if item.split == split and item.status != "missing video":
-                    query = QueryKeys.of(item, None, upstream)
-                    if not (key := demand.unready((split, item.query.text), model, state, *query)):
-                        key = demand.add(item.subject, [model, *query, searched], asked(item, query, corpus))
-                    yield (item, "corpus"), key
-        for item in data.items:
-            if item.split in self.settings.evaluation.splits and item.video and item.status != "missing video":
-                query, video = QueryKeys.of(item, item.video, upstream), VideoKeys.of(item.video, upstream)
-                if not (key := demand.unready((item.video, item.query.text), model, *query, *video)):
-                    key = demand.add(item.subject, [model, *query, *video], asked(item, query, video))
-                yield (item, "svmr"), key
+                if item.split != split or item.status == "missing video":
+                    continue
+                query = QueryKeys.of(item, None, upstream)
+                key = demand.unready((split, item.query.text), model, corpus_state, *query)
+                if key is None:
+                    search = Search(model, query, texts_of(item), corpus)
+                    key = demand.add(item.subject, [model, *query, corpus_key], search)
+                yield (item, "corpus"), key
 
-    def compute(self, rows: list[Row[Asked]]) -> Iterator[Answers]:
+    def _bind_single_videos(self, data: Dataset, upstream: Upstream, demand: Demand) -> Bindings:
+        model = upstream["train"].keys.get(MODEL)
+        texts_of = _texts_reader(upstream)
+        for item in data.items:
+            if item.split not in self.settings.evaluation.splits or not item.video or item.status == "missing video":
+                continue
+            query = QueryKeys.of(item, item.video, upstream)
+            video = VideoKeys.of(item.video, upstream)
+            key = demand.unready((item.video, item.query.text), model, *query, *video)
+            if key is None:
+                search = Search(model, query, texts_of(item), video)
+                key = demand.add(item.subject, [model, *query, *video], search)
+            yield (item, "svmr"), key
+
+    def compute(self, rows: list[Row[Search]]) -> Iterator[Answers]:
+        from ...model.retrieval.index import Index
         from ...model.retrieval.query import EmbeddedQuery
         from ..retrieval.stored import load_index, load_queries
 
-        retriever, scopes = self.retriever(rows[0].input.model), [row.input.within for row in rows]
-        own = {keys: n for n, keys in enumerate({scope for scope in scopes if isinstance(scope, VideoKeys)})}
-        singles = load_index(self.workspace, list(own))
-        corpora = {id(scope): scope for scope in scopes if isinstance(scope, dict)}
-        indexes = {name: load_index(self.workspace, list(corpus.values())) for name, corpus in corpora.items()}
-        for row, arrays in zip(rows, load_queries(self.workspace, [row.input.query for row in rows]), strict=True):
-            question, scope = EmbeddedQuery(row.input.texts[0], row.input.texts[1:], arrays), row.input.within
-            if isinstance(scope, VideoKeys):
-                found = retriever.search(singles, question, RANKS, np.arange(len(own)) == own[scope], distinct=False)
-                yield Answers([Answer(None, hit.start_s, hit.end_s, hit.score) for hit in found], None, _curve(found))
-            else:
-                ids, index = list(scope), indexes[id(scope)]
-                found = retriever.search(index, question, RANKS)
-                yield Answers(
-                    [Answer(ids[hit.video], hit.start_s, hit.end_s, hit.score) for hit in found],
-                    [Answer(ids[n], 0, 0, score) for n, score in retriever.videos(index, question, found, RANKS)],
-                )
+        searches = [row.input for row in rows]
+        retriever = self.retriever(searches[0].model)
+        single_videos = list({search.within for search in searches if isinstance(search.within, VideoKeys)})
+        loaded_singles = load_index(self.workspace, single_videos)
+        number_of = {video: number for number, video in enumerate(single_videos)}
+        corpus_indexes: dict[int, Index] = {}  # By `id`, since the searches of one split share one large dict.
+
+        @functools.lru_cache(maxsize=64)
+        def index_of_one(video: VideoKeys) -> Index:
+            """A word counts by how rare it is in the Index, so the shard's other videos must not be in it."""
+            return Index.of([loaded_singles[number_of[video]]])
+
+        query_arrays = load_queries(self.workspace, [search.query for search in searches])
+        for search, arrays in zip(searches, query_arrays, strict=True):
+            text, *events = search.texts
+            query = EmbeddedQuery(text, events, arrays)
+            if isinstance(search.within, VideoKeys):
+                yield _answers_in_video(retriever, index_of_one(search.within), query)
+                continue
+            corpus = search.within
+            if id(corpus) not in corpus_indexes:
+                corpus_indexes[id(corpus)] = load_index(self.workspace, list(corpus.values()))
+            yield _answers_in_corpus(retriever, corpus_indexes[id(corpus)], list(corpus), query)
 
     def retriever(self, key: str | None) -> "Retriever":
         """With the checkpoint `key`, or without weights."""
         from ..retrieval.retriever import load_retriever
-        from ..training.checkpoints import load_checkpoint
 
         if not key:
             return load_retriever(self.settings)
+        from ..training.checkpoints import load_checkpoint
+
         folder = model_folder(key)
         model, _ = load_checkpoint(lambda name: self.workspace.read(f"{folder}/{name}"), self.workspace.path(folder))
         return load_retriever(self.settings, model)
 
 
-def _curve(hits: "list[Moment]") -> list[list[float]]:
-    """Over all stretches of the video that were looked into. Between those of a long one, it is 0."""
-    stretches = list({id(hit.relevance): hit.relevance for hit in hits}.values())
-    points = {time_s: value for stretch in reversed(stretches) for time_s, value in stretch}
-    for edge_s in (edge_s for stretch in stretches for edge_s in (stretch[0][0] - 1e-3, stretch[-1][0] + 1e-3)):
-        if stretches[1:] and not any(other[0][0] <= edge_s <= other[-1][0] for other in stretches):
-            points[edge_s] = 0.0
-    return [list(point) for point in sorted(points.items())]
+def _texts_reader(upstream: Upstream) -> Callable[[Item], list[str]]:
+    """A function from an item, whose events are stored, to its query and its stated events."""
+    decomposed = upstream["decompose"]
+    events = decomposed.column("events")
+    return lambda item: query_texts(item.query.text, events[decomposed.keys[item]])
+
+
+def _stored_corpus(
+    videos: Iterable[Video], upstream: Upstream, demand: Demand
+) -> tuple[dict[str, VideoKeys], str | None]:
+    """The videos whose rows are stored, by id. With them comes `PENDING` or `BLOCKED`, if they cannot be searched."""
+    corpus = {}
+    is_pending = False
+    for video in videos:
+        keys = VideoKeys.of(video, upstream)
+        state = demand.ledger.state(*keys)
+        if state is None:
+            corpus[video.id] = keys
+        elif state == PENDING:
+            is_pending = True
+    if is_pending:
+        return corpus, PENDING
+    return corpus, None if corpus else BLOCKED
+
+
+def _answers_in_video(retriever: "Retriever", index: "Index", query: "EmbeddedQuery") -> Answers:
+    hits = retriever.search(index, query, RANKS, distinct=False)
+    moments = [Answer(None, hit.start_s, hit.end_s, hit.score) for hit in hits]
+    return Answers(moments, relevance=_relevance(hits))
+
+
+def _answers_in_corpus(retriever: "Retriever", index: "Index", ids: list[str], query: "EmbeddedQuery") -> Answers:
+    hits = retriever.search(index, query, RANKS)
+    moments = [Answer(ids[hit.video], hit.start_s, hit.end_s, hit.score) for hit in hits]
+    videos = [Answer(ids[video], 0, 0, score) for video, score in retriever.videos(index, query, hits, RANKS)]
+    return Answers(moments, videos)
+
+
+def _relevance(hits: "list[Moment]") -> list[list[float]]:
+    """One curve from those of the hits' windows. A better hit's comes first, and between windows it is 0."""
+    curves = list({id(hit.relevance): hit.relevance for hit in hits}.values())
+    points = {}
+    for curve in reversed(curves):
+        points.update(curve)
+    if len(curves) > 1:
+        extents_s = [(curve[0][0], curve[-1][0]) for curve in curves]
+        for first_s, last_s in extents_s:
+            for edge_s in (first_s - 1e-3, last_s + 1e-3):
+                if not any(start_s <= edge_s <= end_s for start_s, end_s in extents_s):
+                    points[edge_s] = 0.0
+    return [[time_s, value] for time_s, value in sorted(points.items())]

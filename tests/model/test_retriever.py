@@ -261,6 +261,21 @@ def test_hits_are_ordered_distinct_and_the_same_whatever_top_is_and_a_filter_equ
     )
 
 
+@pytest.mark.parametrize("retriever", [RETRIEVER, trained()], ids=["zero-shot", "trained"])
+@pytest.mark.parametrize("things", [(1,), (1, 2)])
+def test_the_alternatives_in_a_long_video_repeat_no_span(retriever, things):
+    footage = video(*filler(30), (1, 5), (2, 5), *filler(6), (1, 5), (2, 5), *filler(30))
+    spans = [place[1:] for place in places(search([footage], query_for(*things), 100, retriever, distinct=False))]
+    assert len(spans) == len(set(spans)) == 100
+
+
+def test_a_query_without_a_prior_keeps_its_events():
+    query = query_for(2, 1)
+    query = dataclasses.replace(query, arrays=dataclasses.replace(query.arrays, prior=None))
+    (hit,) = search([video((9, 7), (1, 6), (2, 5), (8, 9), (2, 7), (1, 4), (7, 8))], query, 1)
+    assert [(event.start_s, event.end_s) for event in hit.events] == [(27, 34), (34, 38)]
+
+
 def test_a_checkpoints_matcher_chooses_the_video():
     videos, retriever = [video((2, 5), (1, 5)), video((2, 5), (3, 5))], trained()
     assert search(videos, query_for(1), 1, retriever)[0].video == 0

@@ -1,8 +1,14 @@
 import json
+import shutil
 
 import pytest
+from mamba_vmr.model.retrieval import calibration
+from mamba_vmr.model.retrieval.words import WordIndex
 from mamba_vmr.search import Library
 from mamba_vmr.tasks.pipeline.predict import prediction_pipeline, write_predictions
+from support.projects import computed
+
+ZERO_SHOT = "model.preset=zero-shot"
 
 
 @pytest.mark.parametrize("preset", ["zero-shot", "default"])
@@ -24,3 +30,32 @@ def test_the_corpus_answers_of_predict_are_the_hits_of_search(built, preset, tmp
         assert [hit.video.stem for hit in hits] == [names[row[0]] for row in answer["predictions"][:5]]
         for hit, row in zip(hits, answer["predictions"], strict=False):
             assert [hit.start_s, hit.end_s, hit.score] == pytest.approx(row[1:], abs=0.05)
+
+
+def test_every_answer_is_computed_again_after_a_change_of_the_shortlist_or_the_calibration(
+    built, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(calibration, "FOLDER", shutil.copytree(calibration.FOLDER, tmp_path / "calibrations"))
+    every_answer = computed(built.run(ZERO_SHOT))
+    assert list(every_answer) == ["evaluate"]
+    assert computed(built.run(ZERO_SHOT, "evaluation.shortlist=1")) == every_answer
+
+    encoder = built.settings().encoder.model
+    shipped = calibration.Calibration.of(encoder)
+    shipped.save(encoder)
+    assert computed(built.run(ZERO_SHOT)) == {}
+    calibration.Calibration(shipped.weights, shipped.negative_prompts[1:]).save(encoder)
+    assert computed(built.run(ZERO_SHOT)) == every_answer
+    shipped.weights["span"]["length"] += 1
+    shipped.save(encoder)
+    assert computed(built.run(ZERO_SHOT)) == every_answer
+
+
+def test_an_answer_in_one_video_does_not_depend_on_the_lines_of_the_others_in_its_shard(built, monkeypatch):
+    """The words of an Index decide how rare each is, and an answer's key names only its own video."""
+    line_counts = set()
+    build = WordIndex.__init__
+    monkeypatch.setattr(WordIndex, "__init__", lambda self, texts: line_counts.add(len(texts)) or build(self, texts))
+    built.run(ZERO_SHOT, "evaluation.corpus=false", 'evaluation.splits=["train"]')
+    lines_by_video = built.sql("SELECT count(*) FROM subtitles GROUP BY video_id")
+    assert line_counts and line_counts <= {count for (count,) in lines_by_video}
