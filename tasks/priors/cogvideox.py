@@ -2,10 +2,10 @@
 
 import contextlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 import torch._dynamo
@@ -20,6 +20,8 @@ from .speedups import ReusableBlocks, use_fp8
 
 ATTENTION = [SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 GIB = 2**30
+T5_BATCH = 16
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -48,31 +50,32 @@ def load_pipeline(model: Model, adapter: Path | None, device: str) -> Any:
 
 def dtype_for(is_5b: bool, device: str) -> torch.dtype:
     """Each model's own: 5b renders black frames in float16."""
-    return torch.float32 if device == "cpu" else torch.bfloat16 if is_5b else torch.float16
+    if device == "cpu":
+        return torch.float32
+    return torch.bfloat16 if is_5b else torch.float16
 
 
 class CogVideoX:
     def __init__(self, pipeline: Any, profile: Profile, shape: Shape, device: str, batch: int | None = None) -> None:
-        self.pipeline, self.profile, self.shape, self.device = pipeline, profile, shape, torch.device(device)
-        transformer, self.on_gpu = pipeline.transformer.to(device), self.device.type == "cuda"
-        for layer in pipeline.vae.to(device).modules():
-            if isinstance(layer, nn.Conv3d):
-                layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last_3d)
-        transformer.fuse_qkv_projections()
-        for block in transformer.transformer_blocks:  # Fusing keeps the originals, which are 2 GB of 5b.
-            del block.attn1.to_q, block.attn1.to_k, block.attn1.to_v
-        self.blocks = ReusableBlocks(transformer.transformer_blocks)
-        transformer.transformer_blocks = nn.ModuleList([self.blocks])
-        self.batch, self.parks_t5 = batch or 2, False
+        self.pipeline, self.profile, self.shape = pipeline, profile, shape
+        self.device = torch.device(device)
+        self.on_gpu = self.device.type == "cuda"
+        self.batch = batch or 2
+        self.parks_t5 = False
+        """Whether T5 leaves the GPU while clips are denoised."""
+        self.takes_turns = False
+        """Whether the transformer and the VAE also leave it while T5 runs."""
+        self._empty_prompt: Tensor | None = None
+        self.blocks = _streamline(pipeline)
+        self._load_denoiser()
         if self.on_gpu:
             if profile.fp8 and torch.cuda.get_device_capability() >= (8, 9):
-                use_fp8(self.blocks)
+                self._needing("to convert its transformer to fp8", use_fp8, self.blocks)
             for block in self.blocks.blocks:
                 block.compile(dynamic=False)
             memory = torch.cuda.get_device_properties().total_memory * torch.cuda.get_per_process_memory_fraction()
             self.parks_t5 = memory < 48 * GIB
             self.batch = batch or max(1, min(4, int(memory / (32 * GIB))))
-        self._empty_prompt: Tensor | None = None
 
     def render(self, prompts: Sequence[str], seeds: Sequence[int]) -> Iterator[Tensor]:
         """Each prompt's clip, (frames, height, width, 3), from 0 to 1."""
@@ -92,29 +95,58 @@ class CogVideoX:
                 frames = _unless_out_of_memory(self._decode, clip)
                 if frames is None:
                     self.pipeline.vae.enable_tiling()
-                    frames = self._decode(clip)
+                    frames = self._needing("to decode a clip", self._decode, clip)
                 yield frames
             done += len(latents)
 
-    @torch.no_grad()
     def _embed(self, prompts: Sequence[str]) -> Tensor:
-        """T5 runs once for a whole shard. On a small card it then leaves the GPU, since it is as large as 5b."""
+        """T5 runs once for a whole shard. It is as large as 5b, so on a small card the two take turns."""
+        if not self.takes_turns:
+            embedded = _unless_out_of_memory(self._run_t5, prompts)
+            if embedded is not None:
+                return embedded
+            self.takes_turns = self.parks_t5 = True
+        self._move_denoiser("cpu")
+        embedded = self._needing("for its text encoder", self._run_t5, prompts)
+        self._load_denoiser()
+        return embedded
+
+    @torch.no_grad()
+    def _run_t5(self, prompts: Sequence[str]) -> Tensor:
         self.pipeline.text_encoder.to(self.device)
         texts = [*prompts, ""] if self._empty_prompt is None else list(prompts)
         options = {
             "device": self.device,
             "dtype": self.pipeline.transformer.dtype,
             "do_classifier_free_guidance": False,
+            "max_sequence_length": self.pipeline.transformer.config.max_text_seq_length,
         }
-        options["max_sequence_length"] = self.pipeline.transformer.config.max_text_seq_length
-        embedded = torch.cat(
-            [self.pipeline.encode_prompt(texts[i : i + 16], **options)[0] for i in range(0, len(texts), 16)]
-        )
+        batches = (texts[start : start + T5_BATCH] for start in range(0, len(texts), T5_BATCH))
+        embedded = torch.cat([self.pipeline.encode_prompt(batch, **options)[0] for batch in batches])
         if self._empty_prompt is None:
             self._empty_prompt = embedded[-1:].clone()
         if self.parks_t5:
             self.pipeline.text_encoder.to("cpu")
         return embedded[: len(prompts)]
+
+    def _load_denoiser(self) -> None:
+        self._needing("for its transformer and VAE", self._move_denoiser, self.device)
+
+    def _move_denoiser(self, device: torch.device | str) -> None:
+        self.pipeline.transformer.to(device)
+        self.pipeline.vae.to(device)
+
+    def _needing(self, purpose: str, function: Callable[..., T], *arguments: Any) -> T:
+        """Call `function`, for which no more memory can be freed."""
+        try:
+            return function(*arguments)
+        except torch.OutOfMemoryError as error:
+            denoiser_gib = _gib(self.pipeline.transformer) + _gib(self.pipeline.vae)
+            raise UserError(
+                f"CogVideoX has too little GPU memory {purpose}: it needs {_gib(self.pipeline.text_encoder):.1f} GiB "
+                f"for the text encoder and, in turn, {denoiser_gib:.1f} GiB for the transformer and VAE, with room "
+                "to run them; free the GPU, or use a larger one or a smaller prior.model"
+            ) from error
 
     @torch.no_grad()
     def _denoise(self, prompts: Tensor, seeds: Sequence[int]) -> Tensor:
@@ -132,7 +164,7 @@ class CogVideoX:
         for step, timestep in enumerate(timesteps):
             guided = self.shape.guidance > 1 and profile.is_guided(step, len(timesteps))
             self.blocks.reuse = not profile.runs_blocks(step, len(timesteps))
-            noisy = torch.cat([latents] * (1 + guided))
+            noisy = torch.cat([latents, latents]) if guided else latents
             with _on_gpu() if self.on_gpu else contextlib.nullcontext():
                 velocity = pipeline.transformer(
                     hidden_states=noisy,
@@ -173,6 +205,24 @@ class CogVideoX:
             latents = _middle_square(latents)
         with torch.backends.cudnn.flags(enabled=True, benchmark=True):
             return self.pipeline.decode_latents(latents)[0].permute(1, 2, 3, 0).float() / 2 + 0.5
+
+
+def _streamline(pipeline: Any) -> ReusableBlocks:
+    """Rearrange the weights for speed, before they take any of the GPU's memory. Returns the transformer's blocks."""
+    for layer in pipeline.vae.modules():
+        if isinstance(layer, nn.Conv3d):
+            layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last_3d)
+    transformer = pipeline.transformer
+    transformer.fuse_qkv_projections()
+    for block in transformer.transformer_blocks:  # Fusing keeps the originals, which are 2 GB of 5b.
+        del block.attn1.to_q, block.attn1.to_k, block.attn1.to_v
+    blocks = ReusableBlocks(transformer.transformer_blocks)
+    transformer.transformer_blocks = nn.ModuleList([blocks])
+    return blocks
+
+
+def _gib(model: nn.Module) -> float:
+    return sum(tensor.nbytes for tensor in (*model.parameters(), *model.buffers())) / GIB
 
 
 @contextlib.contextmanager

@@ -17,7 +17,7 @@ class Profile:
     timesteps: Sequence[int] = ()
     """If given, the adapter is loaded and takes these steps."""
     square: bool = False
-    """Decode only the middle square, which is all that CLIP looks at."""
+    """Decode only the middle square, if that is all that the encoder looks at, as with CLIP."""
 
     @property
     def identity(self) -> dict:
@@ -38,5 +38,5 @@ class Profile:
 
 @functools.cache
 def profiles() -> dict[str, Profile]:
-    listed = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())
+    listed = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
     return {name: Profile(**values) for name, values in listed.items()}

@@ -1,6 +1,7 @@
-"""The `render` stage: an MP4 for each distinct prompt."""
+"""The `render` stage: an MP4 for each sample of each distinct prompt."""
 
 import collections
+import functools
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
@@ -12,21 +13,26 @@ from ...base.errors import RowError, UserError
 from ...base.parts import is_part, part_identity
 from ...model.encoders.hub import Model, fetching
 from ...storage.keys import digest
-from ..engine import residents
-from ..engine.dataset import Dataset
+from ..engine import devices, residents
+from ..engine.dataset import Dataset, Item
 from ..engine.demand import Bindings, Demand, Row, Upstream
 from ..engine.models import pinned
 from ..engine.stage import Result, Stage
+from .generators import GENERATORS, adapter_name, pipelines, profile_of
+from .own import TRIAL_PROMPT, OwnRenderer, QueryInfo, takes_queries
 from .profiles import profiles
-from .sources import Renderer, adapter, source
+from .samples import bind_samples
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 FOLDER = "media/renders"
 FRAME_RATE = 8
-NOT_FOR_A_CLIP = {"vectors", "batch", "samples", "bank", "folder", "blur"}
+MOST_UNSAVED = 4
+"""Rendering waits once so many clips are still being encoded."""
+NOT_FOR_A_CLIP = {"vectors", "batch", "samples", "folder", "bank", "timing", "blur"}
 """The settings that do not decide what a generator makes of one prompt and seed."""
+
 _tried: set[str] = set()
 """The variants of users' own sources that have rendered a trial clip in this process."""
 
@@ -35,13 +41,33 @@ def clip_file(key: str) -> str:
     return f"{FOLDER}/{key[:2]}/{key}.mp4"
 
 
+class Request(NamedTuple):
+    """One clip to render."""
+
+    prompt: str
+    sample: int = 0
+    query: QueryInfo | None = None
+    """Only for a user's source that asks for it. Otherwise queries with the same prompt share their clips."""
+
+    @property
+    def content(self) -> Any:
+        """What its key hashes. That of a first sample is the prompt alone, as it has been in every release."""
+        if self.query:
+            return [self.prompt, *self.query]
+        return [self.prompt, self.sample] if self.sample else self.prompt
+
+    def seed(self, prior_seed: int) -> int:
+        content = [self.prompt, prior_seed, self.sample] if self.sample else [self.prompt, prior_seed]
+        return int(digest(*content)[:15], 16)
+
+
 class Rendered(NamedTuple):
     prompt: str
     file: str
     seed: Annotated[int, pa.int64()]
 
 
-class Render(Stage[str, Rendered]):
+class Render(Stage[Request, Rendered]):
     name = "render"
     needs = ("fuse",)
     output = Rendered
@@ -55,44 +81,48 @@ class Render(Stage[str, Rendered]):
         if is_part(prior.source):  # It may read any of these settings.
             named = {key: self.model_identity(value) for key, value in prior if key.endswith(("model", "adapter"))}
             return [part_identity("prior.source", prior.source), prior.model_dump(exclude=NOT_FOR_A_CLIP) | named]
-        models = [self.model_identity(name, self._revision) for name in self._pipelines()]
-        shape = [prior.source != "image" and prior.frames, prior.height, prior.width, prior.steps, prior.guidance]
+        models = [self.model_identity(name, revision) for name, revision in pipelines(prior)]
         if prior.source == "cogvideox":
-            models += [
-                profiles()[prior.profile].identity,
-                (name := adapter(prior)) and self.model_identity(name),
-            ]
-        return [prior.source, models, shape, prior.seed]
+            adapter = adapter_name(prior)
+            models.append(profile_of(self.settings, self.workspace).identity)
+            models.append(self.model_identity(adapter) if adapter else None)
+        frames = False if prior.source == "image" else prior.frames
+        return [prior.source, models, [frames, prior.height, prior.width, prior.steps, prior.guidance], prior.seed]
 
     def family(self) -> str:
         return "renderer"
 
     def typical_seconds(self) -> float:
         prior = self.settings.prior
-        if prior.source != "cogvideox":
-            return source(prior).typical_seconds if prior.is_rendered else 0
-        profile = profiles()[prior.profile]
-        work = profile.passes(prior.steps or 50) / 100 * (prior.frames or 49) / 49
-        return source(prior).typical_seconds * max(work, 1 / 15) * (2.2 if "5b" in prior.model.lower() else 1)
+        if prior.source not in GENERATORS:
+            return 1 if prior.is_rendered else 0
+        seconds = GENERATORS[prior.source].typical_seconds
+        if prior.source == "cogvideox":
+            share_of_work = profiles()[prior.profile].passes(prior.steps or 50) / 100 * (prior.frames or 49) / 49
+            seconds *= max(share_of_work, 1 / 15)  # Decoding takes its time, however few the steps.
+            if "5b" in prior.model.lower():
+                seconds *= 2.2
+        return seconds
 
     def check(self, data: Dataset | None = None) -> None:
         run, prior = self.settings.run, self.settings.prior
         if is_part(prior.source):
             if data and not run.scheduler and self.variant not in _tried:
-                list(self.renderer().render(["A person opens a door."], [0]))
+                list(self.clips([self.request(TRIAL_PROMPT, 0, data.items[0])]))
                 _tried.add(self.variant)
-        elif run.device != "cpu" and not run.scheduler and not residents.gpu_count():
+            return
+        if run.device == "auto" and not run.scheduler and not devices.gpu_count():
             raise UserError(
                 f"prior.source `{prior.source}` needs a GPU and none was found; "
-                "set prior.source=storyboard, or run.device=cpu for a tiny model"
+                "set prior.source=storyboard or retrieved, or run.device=cpu for a tiny model"
             )
         self.check_models()
 
     def check_models(self) -> list[Model]:
         """They can be had, and can render what the settings ask for."""
-        source(self.settings.prior).check(self.settings.prior, self.workspace)
-        for name in self._pipelines():
-            pinned(self.workspace, name, self._revision).folder("model_index.json")
+        prior = self.settings.prior
+        if prior.source in GENERATORS:
+            GENERATORS[prior.source].check(prior, self.workspace)
         return self._models()
 
     def files(self, key: str) -> list[str]:
@@ -101,67 +131,83 @@ class Render(Stage[str, Rendered]):
     def bind(self, data: Dataset, upstream: Upstream, demand: Demand) -> Bindings:
         if not self.settings.prior.is_rendered:
             return
-        keys, prompts = upstream["fuse"].keys, upstream["fuse"].column("prompt")
+        fused, samples = upstream["fuse"], range(self.settings.prior.sample_count)
+        prompts = fused.column("prompt")
         for scope in demand.unbound(data.scopes):
-            (item, video), key = scope, keys[scope]
-            yield scope, demand.unready((item.query.text, video), key) or demand.add(item.subject, prompts[key])
+            keys = []
+            for sample in samples:
+                key = demand.unready((scope.item.query.text, scope.video, sample), fused.keys[scope])
+                if not key:
+                    request = self.request(prompts[fused.keys[scope]], sample, scope.item)
+                    key = demand.add(scope.item.subject, request.content, request)
+                keys.append(key)
+            yield scope, bind_samples(demand, scope, keys)
 
-    def compute(self, rows: list[Row[str]]) -> Iterator[Result[Rendered]]:
-        prompts = [row.input for row in rows]
-        seeds = [int(digest(prompt, self.settings.prior.seed)[:15], 16) for prompt in prompts]
+    def request(self, prompt: str, sample: int, item: Item) -> Request:
+        if self._takes_queries:
+            return Request(prompt, sample, QueryInfo(item.split, item.query.id, item.query.text, sample))
+        return Request(prompt, sample)
+
+    def compute(self, rows: list[Row[Request]]) -> Iterator[Result[Rendered]]:
+        rows = [row._replace(input=Request(row.input)) if isinstance(row.input, str) else row for row in rows]
         saving: collections.deque[Future[Result[Rendered]]] = collections.deque()
         with ThreadPoolExecutor(2) as pool:  # A clip is encoded and stored while the GPU renders the next.
             try:
-                for row, seed, clip in zip(rows, seeds, self.renderer().render(prompts, seeds), strict=True):
-                    saving.append(pool.submit(self._save, row, seed, _to_bytes(clip)))
-                    while saving and (saving[0].done() or len(saving) > 4):
+                for row, clip in zip(rows, self.clips([row.input for row in rows]), strict=True):
+                    saving.append(pool.submit(self._save, row, _to_bytes(clip)))
+                    while saving and (saving[0].done() or len(saving) > MOST_UNSAVED):
                         yield saving.popleft().result()
-            except BaseException as error:
-                if not isinstance(error, GeneratorExit):
-                    yield from (future.result() for future in saving)
+            except (Exception, KeyboardInterrupt):  # The clips that are finished are kept.
+                yield from (future.result() for future in saving)
                 raise
             yield from (future.result() for future in saving)
 
-    def renderer(self) -> Renderer:
-        prior = self.settings.prior
+    def clips(self, requests: list[Request]) -> Iterator["Tensor"]:
+        prompts = [request.prompt for request in requests]
+        seeds = [request.seed(self.settings.prior.seed) for request in requests]
+        if self._takes_queries:
+            return self.renderer().render(prompts, seeds, [request.query for request in requests])
+        return self.renderer().render(prompts, seeds)
 
+    def renderer(self) -> Any:
+        """A `generators.Renderer`, loaded once in this process."""
+        name = (self.variant, self.settings.prior.batch, self.settings.run.device, *self._models())
+        return residents.resident("renderer", name, self._load)
+
+    def _load(self) -> Any:
+        prior, device = self.settings.prior, devices.device(self.settings)
         if is_part(prior.source):
-            device = residents.device(self.settings)
-            return residents.resident(
-                "renderer", self.variant, lambda: source(prior).load(prior, self.workspace, device)
-            )
+            return OwnRenderer(prior, device)
+        import diffusers
+        import transformers
 
-        def load() -> Renderer:
-            import diffusers
-            import transformers
+        for library in (diffusers, transformers):
+            library.utils.logging.disable_progress_bar()
+        with fetching(self._models()[0].name):
+            return GENERATORS[prior.source].load(self.settings, self.workspace, device)
 
-            for library in (diffusers, transformers):
-                library.utils.logging.disable_progress_bar()
-            with fetching(self._pipelines()[0]):
-                return source(prior).load(prior, self.workspace, residents.device(self.settings))
-
-        return residents.resident("renderer", (prior.model_dump_json(exclude={"seed"}), *self._models()), load)
-
-    def _save(self, row: Row, seed: int, frames: np.ndarray | None) -> Result[Rendered]:
+    def _save(self, row: Row[Request], frames: np.ndarray | None) -> Result[Rendered]:
         from ...media.write import to_mp4
 
         if frames is None or np.ptp(frames, axis=(1, 2)).max() <= 1:
             return RowError("blank render", "the frames are blank or not finite")
         self.workspace.write(clip_file(row.key), to_mp4(frames, FRAME_RATE))
-        return Rendered(row.input, clip_file(row.key), seed)
+        return Rendered(row.input.prompt, clip_file(row.key), row.input.seed(self.settings.prior.seed))
 
-    @property
-    def _revision(self) -> str:
-        """`prior.revision` is that of `prior.model`, which the other sources do not load."""
-        return self.settings.prior.revision if self.settings.prior.source == "cogvideox" else "main"
+    @functools.cached_property
+    def _takes_queries(self) -> bool:
+        return takes_queries(self.settings.prior.source)
 
     def _models(self) -> list[Model]:
-        models = [pinned(self.workspace, name, self._revision) for name in self._pipelines()]
-        return models + ([pinned(self.workspace, name)] if (name := adapter(self.settings.prior)) else [])
-
-    def _pipelines(self) -> list[str]:
-        return [getattr(self.settings.prior, name) for name in source(self.settings.prior).models]
+        prior = self.settings.prior
+        models = [pinned(self.workspace, name, revision) for name, revision in pipelines(prior)]
+        if adapter := adapter_name(prior):
+            models.append(pinned(self.workspace, adapter))
+        return models
 
 
 def _to_bytes(clip: "Tensor") -> np.ndarray | None:
-    return (clip.clamp(0, 1) * 255).round().byte().cpu().numpy() if clip.isfinite().all() else None
+    """None if any value is not finite."""
+    if not clip.isfinite().all():
+        return None
+    return (clip.clamp(0, 1) * 255).round().byte().cpu().numpy()

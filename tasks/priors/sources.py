@@ -1,107 +1,72 @@
-"""The sources that render a prior. A new one needs a class with `render`, and an entry in `SOURCES`."""
+"""What the rest of the project asks about a prior's source."""
 
-import json
-import re
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import Any
+
+import numpy as np
 
 from ...base.errors import UserError
 from ...storage.workspace import Workspace
-from ..engine.models import pinned
-from ..engine.settings import PriorSettings
-from .profiles import profiles
-
-if TYPE_CHECKING:
-    from torch import Tensor
-
-
-class Renderer(Protocol):
-    def render(self, prompts: Sequence[str], seeds: Sequence[int]) -> Iterator["Tensor"]:
-        """Each prompt's clip, (frames, height, width, 3), from 0 to 1."""
-        ...
+from ..engine.runner import Observer, ensure
+from ..engine.settings import PriorSettings, Settings
+from ..engine.stage import Stage
+from .embed_priors import EmbedPriors
+from .generators import GENERATORS, adapter_name
+from .own import takes_queries
+from .render import Render, Request
 
 
-@dataclass(frozen=True)
-class Source:
-    load: Callable[[PriorSettings, Workspace, str], Renderer]
-    models: tuple[str, ...]
-    """The settings that name its pipelines."""
-    typical_seconds: float
-    """For a clip on an H100."""
-    check: Callable[[PriorSettings, Workspace], None] = lambda *_: None
-    """Refuses settings that it cannot render, without loading weights."""
+def check_searchable(prior: PriorSettings) -> None:
+    """Raise `UserError` unless a query that belongs to no data set can be given this prior."""
+    if prior.source == "retrieved":
+        needs = "a data set's annotated moments"
+    elif prior.uses_moments:
+        needs = "true moments, being a control for experiments"
+    elif prior.source == "folder" or takes_queries(prior.source):
+        needs = "a query's id in a data set"
+    elif prior.sample_count > 1:
+        needs = "a data set's other clips to pool its samples"
+    else:
+        return
+    raise UserError(
+        f"search cannot make the prior `{prior.source}`, which needs {needs}; use prior.source=storyboard or a "
+        "generator with one sample, and a checkpoint that was trained with it"
+    )
 
 
-def adapter(prior: PriorSettings) -> str | None:
-    return prior.adapter if prior.source == "cogvideox" and profiles()[prior.profile].timesteps else None
+def rendered_prior(prompt: str, settings: Settings, workspace: Workspace) -> np.ndarray:
+    """The prior of a query that belongs to no data set. Its clip is rendered unless it is stored."""
+    request = Request(prompt)
+    render_key = _stored_row(Render(settings, workspace), request.content, request)
+    embed = EmbedPriors(settings, workspace)
+    prior_key = _stored_row(embed, render_key, render_key)
+    return embed.cells([prior_key], "vectors")[prior_key]
 
 
-def _adapter_file(prior: PriorSettings, workspace: Workspace) -> Path | None:
-    if not (name := adapter(prior)):
-        return None
-    place = pinned(workspace, name).folder("*.safetensors")
-    files = sorted(place.glob("*.safetensors")) if place.is_dir() else [place]
-    if len(files) != 1:
-        raise UserError(f"prior.adapter: {name} holds {len(files)} safetensors files, not one")
-    return files[0]
+def _stored_row(stage: Stage, content: Any, input: Any) -> str:
+    subject = "the query"
+    keys, failures = ensure(stage, {subject: input}, lambda demand, _: demand.add(subject, content, input), Observer())
+    if failures:
+        raise UserError(f"{stage.name} failed: {failures[subject].message}")
+    return keys[subject]
 
 
-def _check_cogvideox(prior: PriorSettings, workspace: Workspace) -> None:
-    def config(part: str) -> dict:
-        file = f"{part}/config.json"
-        return json.loads((pinned(workspace, prior.model, prior.revision).folder(file) / file).read_bytes())
-
-    if prior.width or prior.height:
-        width, height = 720, 480
-        if not re.fullmatch(r"[\w-]+/CogVideoX-[25]b", prior.model):
-            pixels = 2 ** (len(config("vae")["block_out_channels"]) - 1)
-            width, height = (pixels * config("transformer")[f"sample_{side}"] for side in ("width", "height"))
-        if (prior.width or width, prior.height or height) != (width, height):
-            raise UserError(
-                f"{prior.model} renders only at {width} x {height}, and garbles any other size; "
-                "leave out prior.width and prior.height, and save time with prior.profile"
-            )
-    transformer = config("transformer")
-    if transformer.get("patch_size_t") or (adapter(prior) and transformer.get("use_rotary_positional_embeddings")):
-        raise UserError("prior.model must be CogVideoX-2b or -5b, and 2b for the `draft` profile's adapter")
-    _adapter_file(prior, workspace)
-
-
-def _cogvideox(prior: PriorSettings, workspace: Workspace, device: str) -> Renderer:
-    from .cogvideox import CogVideoX, Shape, load_pipeline
-
-    pipeline = load_pipeline(pinned(workspace, prior.model, prior.revision), _adapter_file(prior, workspace), device)
-    shape = Shape(prior.frames, prior.steps, prior.guidance)
-    return CogVideoX(pipeline, profiles()[prior.profile], shape, device, prior.batch)
-
-
-def _image(prior: PriorSettings, workspace: Workspace, device: str) -> Renderer:
-    from .stills import StillImage
-
-    return StillImage(prior, workspace, device)
-
-
-def _svd(prior: PriorSettings, workspace: Workspace, device: str) -> Renderer:
-    from .stills import AnimatedImage
-
-    return AnimatedImage(prior, workspace, device)
-
-
-def _own(prior: PriorSettings, workspace: Workspace, device: str) -> Renderer:
-    from .own import OwnRenderer
-
-    return OwnRenderer(prior, device)
-
-
-def source(prior: PriorSettings) -> Source:
-    """A shipped one, or else the user's own class."""
-    return SOURCES.get(prior.source, Source(_own, (), 1))
-
-
-SOURCES = {
-    "cogvideox": Source(_cogvideox, ("model",), 45, _check_cogvideox),
-    "image": Source(_image, ("image_model",), 4),
-    "svd": Source(_svd, ("image_model", "svd_model"), 40),
-}
+def provenance(prior: PriorSettings) -> dict[str, Any]:
+    """The source, the number of samples, and those other settings that this source reads."""
+    names = []
+    if prior.source in GENERATORS:
+        names += GENERATORS[prior.source].models
+    if prior.source in ("cogvideox", "diffusers"):
+        names.append("revision")
+    if prior.source == "cogvideox":
+        names.append("profile")
+    if adapter_name(prior):
+        names.append("adapter")
+    if prior.is_rendered:
+        names += ["seed", "frames", "height", "width", "steps", "guidance"]
+    if prior.source == "retrieved":
+        names.append("timing")
+    elif prior.uses_clips or prior.uses_moments:
+        names.append("vectors")
+    if prior.is_oracle:
+        names.append("blur")
+    return {"source": prior.source, "samples": prior.sample_count} | {name: getattr(prior, name) for name in names}

@@ -11,6 +11,7 @@ from ...model.encoders.hub import Model
 from ...storage.workspace import Workspace
 from ..engine.models import pinned
 from ..engine.settings import PriorSettings
+from .stock import given
 
 EMBEDDINGS = ("prompt_embeds", "negative_prompt_embeds", "pooled_prompt_embeds", "negative_pooled_prompt_embeds")
 """What `encode_prompt` returns. Only SDXL has the last two."""
@@ -19,7 +20,7 @@ EMBEDDINGS = ("prompt_embeds", "negative_prompt_embeds", "pooled_prompt_embeds",
 class StillImage:
     def __init__(self, prior: PriorSettings, workspace: Workspace, device: str) -> None:
         self.pipeline = _load(AutoPipelineForText2Image, pinned(workspace, prior.image_model), device)
-        self.options = _given(height=prior.height, width=prior.width, num_inference_steps=prior.steps)
+        self.options = given(height=prior.height, width=prior.width, num_inference_steps=prior.steps)
         self.guidance = prior.guidance
 
     def image(self, prompt: str, seed: int, output_type: str) -> Any:
@@ -50,7 +51,7 @@ class AnimatedImage(StillImage):
         super().__init__(prior, workspace, device)
         self.animator = _load(StableVideoDiffusionPipeline, pinned(workspace, prior.svd_model), device)
         self.options = {"height": 576, "width": 1024} | self.options
-        self.frames = _given(num_frames=prior.frames)
+        self.frames = given(num_frames=prior.frames)
 
     def render(self, prompts: Sequence[str], seeds: Sequence[int]) -> Iterator[Tensor]:
         for prompt, seed in zip(prompts, seeds, strict=True):
@@ -75,7 +76,3 @@ def _load(kind: Any, model: Model, device: str) -> Any:
     pipeline = kind.from_pretrained(model.name, revision=model.commit, dtype=dtype, use_safetensors=True).to(device)
     pipeline.set_progress_bar_config(disable=True)
     return pipeline
-
-
-def _given(**options: Any) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value is not None}

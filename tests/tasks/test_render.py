@@ -9,6 +9,7 @@ from diffusers import CogVideoXDDIMScheduler
 from mamba_vmr.base.errors import UserError
 from mamba_vmr.model.encoders.hub import Model
 from mamba_vmr.storage.workspace import Workspace
+from mamba_vmr.tasks.engine.encoders import picture_encoder
 from mamba_vmr.tasks.engine.settings import Settings
 from mamba_vmr.tasks.priors import cogvideox as module
 from mamba_vmr.tasks.priors.cogvideox import CogVideoX, Shape, load_pipeline
@@ -28,8 +29,10 @@ def renderer(folder, profile="exact", steps=4, adapter=None, batch=None, device=
     )
 
 
-def stage(folder, **prior):
-    return Render(Settings(dataset={"name": "test"}, prior=prior, run={"device": "cpu"}), Workspace(folder / "none"))
+def stage(folder, encoder=None, **prior):
+    encoder = {"model": str(encoder)} if encoder else {}
+    settings = Settings(dataset={"name": "test"}, prior=prior, encoder=encoder, run={"device": "cpu"})
+    return Render(settings, Workspace(folder / "none"))
 
 
 def clips(renderer):
@@ -86,10 +89,12 @@ def test_a_downloaded_adapter_loads_offline(cogvideox, adapter, tmp_path, monkey
     shutil.copytree(adapter, repository / "snapshots" / ("a" * 40))
     (repository / "refs").mkdir()
     (repository / "refs/main").write_text("a" * 40)
+    encoder = picture_encoder(stage(tmp_path).settings).folder
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     own = {"source": "cogvideox", "model": str(cogvideox), "profile": "draft"}
-    named, local = (clips(stage(tmp_path, **own, adapter=name).renderer()) for name in ("lab/adapter", str(adapter)))
+    stages = (stage(tmp_path, encoder, **own, adapter=name) for name in ("lab/adapter", str(adapter)))
+    named, local = (clips(render.renderer()) for render in stages)
     assert torch.equal(named, local)
 
 

@@ -1,16 +1,16 @@
 """The `[prior]` section: where a query's prior comes from."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
 from ....base.parts import is_part
 from .section import Count, Section, Share, one_of
 
-GENERATORS = ("cogvideox", "image", "svd")
+GENERATORS = ("cogvideox", "diffusers", "image", "svd")
 CONTROLS = ("oracle", "shuffled")
-SOURCES = ("storyboard", *GENERATORS, "retrieved", *CONTROLS, "none")
+SOURCES = ("storyboard", *GENERATORS, "folder", "retrieved", *CONTROLS, "none")
 RETRIEVED_SAMPLES = 64
 
 
@@ -31,12 +31,13 @@ class PriorSettings(Section):
     guidance: Annotated[float, Field(ge=1)] = 6.0
     vectors: PositiveInt = 4
     batch: PositiveInt | None = None
-    bank: Path | None = None
     folder: Path | None = None
+    bank: Path | None = None
+    timing: bool = True
     blur: Share = 0.0
 
     @model_validator(mode="after")
-    def _whole_latent_frames(self) -> "PriorSettings":
+    def _whole_latent_frames(self) -> Self:
         if self.source == "cogvideox" and self.frames and (self.frames % 8 != 1 or not 9 <= self.frames <= 49):
             raise ValueError("CogVideoX renders 9, 17, 25, 33, 41 or 49 `frames`")
         return self
@@ -45,6 +46,11 @@ class PriorSettings(Section):
     def is_rendered(self) -> bool:
         """Whether the pipeline runs a generator on the queries' prompts."""
         return self.source in GENERATORS or is_part(self.source)
+
+    @property
+    def uses_clips(self) -> bool:
+        """Whether the samples are video files, rendered here or elsewhere."""
+        return self.is_rendered or self.source == "folder"
 
     @property
     def uses_moments(self) -> bool:
@@ -58,5 +64,7 @@ class PriorSettings(Section):
 
     @property
     def sample_count(self) -> int:
-        """How many clips make up each query's prior."""
+        """How many clips make up each query's prior. A storyboard is always the same, so it has one."""
+        if not (self.uses_clips or self.uses_moments):
+            return 1
         return self.samples or (RETRIEVED_SAMPLES if self.source == "retrieved" else 1)
