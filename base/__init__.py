@@ -1,1 +1,1 @@
-"""What every layer shares: the errors, the limits, text files and the clock."""
+"""What every layer shares: the errors, the limits, text files, the clock and the operating system."""

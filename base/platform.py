@@ -22,6 +22,8 @@ if sys.platform == "win32":
 else:
     import fcntl
 
+MAY_HAVE_APPLE_GPU = sys.platform == "darwin"
+
 HAS_FAISS = sys.platform != "darwin"
 """On macOS, faiss and PyTorch each bring an OpenMP library, and a process that runs both crashes."""
 
@@ -118,6 +120,14 @@ def start_in_own_group(command: Sequence[str | Path], **options: Any) -> subproc
         return subprocess.Popen(command, process_group=0, **options)
 
 
+def start_in_own_session(command: Sequence[str | Path], **options: Any) -> subprocess.Popen[bytes]:
+    """Like `start_in_own_group`, and neither it nor its children belong to our terminal."""
+    if sys.platform == "win32":
+        return start_in_own_group(command, **options)
+    else:
+        return subprocess.Popen(command, start_new_session=True, **options)
+
+
 def ask_group_to_stop(process: subprocess.Popen[bytes]) -> None:
     """Signal a process from `start_in_own_group`, and the rest of its group. It may have ended already."""
     with contextlib.suppress(OSError):
@@ -158,6 +168,16 @@ def core_count() -> int:
         return len(os.sched_getaffinity(0))
     else:
         return os.cpu_count() or 1
+
+
+def has_cuda_driver() -> bool:
+    """Whether NVIDIA's driver is installed, or AMD's, whose cards PyTorch also calls `cuda`. It starts neither."""
+    libraries = ["nvcuda.dll"] if sys.platform == "win32" else ["libcuda.so.1", "libnvidia-ml.so.1"]
+    for library in libraries:
+        with contextlib.suppress(OSError):
+            ctypes.CDLL(library)
+            return True
+    return Path("/dev/kfd").exists()
 
 
 def return_freed_memory() -> None:

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import shlex
 import socket
 import subprocess
 import tempfile
@@ -13,6 +12,7 @@ from pathlib import Path
 
 import psutil
 
+from ..base import platform
 from ..base.errors import UserError
 from ..storage.workspace import Workspace
 from ..tasks.engine.children import NO_TELEMETRY, Child
@@ -32,13 +32,8 @@ def serve_deployments(port: int, workspace: Workspace, on_ready: Callable[[str, 
     with own_server(port, password, workspace.cache / "logs" / "prefect-server.log", {}) as access:
         environment = access | {"MAMBA_VMR_WORKSPACE": workspace.location, "PWD": os.getcwd()}
         deployments = str(Path(__file__).with_name("prefect.yaml"))
-        for step in (
-            ["work-pool", "create", POOL, "--type", "process", "--overwrite"],
-            ["deploy", "--all", "--prefect-file", deployments],
-        ):
-            done = subprocess.run([*PREFECT, *step], env=os.environ | environment, capture_output=True, text=True)
-            if done.returncode:
-                raise UserError(f"`prefect {step[0]}` failed: {(done.stderr or done.stdout).strip().splitlines()[-1]}")
+        _run_prefect(["work-pool", "create", POOL, "--type", "process", "--overwrite"], environment)
+        _run_prefect(["deploy", "--all", "--prefect-file", deployments], environment)
         _settle_runs()
         environment["PREFECT_WORKER_QUERY_SECONDS"] = "2"
         worker = Child([*PREFECT, "worker", "start", "--pool", POOL], None, environment)
@@ -53,6 +48,14 @@ def serve_deployments(port: int, workspace: Workspace, on_ready: Callable[[str, 
         raise UserError("the Prefect worker stopped; its output is above")
 
 
+def _run_prefect(arguments: list[str], environment: dict[str, str]) -> None:
+    environment = os.environ | environment | {"PYTHONIOENCODING": "utf-8"}
+    result = subprocess.run([*PREFECT, *arguments], env=environment, capture_output=True, encoding="utf-8")
+    if result.returncode:
+        last_line = (result.stderr or result.stdout).strip().rpartition("\n")[2]
+        raise UserError(f"`prefect {arguments[0]}` failed: {last_line}")
+
+
 def _password() -> tuple[str, str]:
     """The user's, or one that is kept in a private file. The line to log in never shows it."""
     from prefect.settings import get_current_settings
@@ -61,12 +64,12 @@ def _password() -> tuple[str, str]:
     if chosen := settings.api.auth_string or settings.server.api.auth_string:
         return chosen.get_secret_value(), "export PREFECT_API_AUTH_STRING  # with the password that `up` was given"
     file = settings.home / "mamba-vmr-password"
-    if not file.exists() or file.stat().st_mode & 0o077 or not file.read_text().strip():
+    if not file.exists() or not platform.is_private(file) or not file.read_text().strip():
         file.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile("w", dir=file.parent, delete=False) as private:
             private.write(new_password())
         os.replace(private.name, file)
-    return file.read_text().strip(), f'export PREFECT_API_AUTH_STRING="$(cat {shlex.quote(str(file))})"'
+    return file.read_text().strip(), platform.export_line("PREFECT_API_AUTH_STRING", file)
 
 
 def _settle_runs() -> None:

@@ -1,17 +1,17 @@
 """Chooses where models run, and checks that the device can be used: an NVIDIA card, Apple's GPU, or the CPU.
 
-Every function imports PyTorch, unless `run.device` is `cpu`.
+PyTorch, which takes seconds to import, is asked only on a machine that may have a GPU.
 """
 
 import functools
 import gc
 import logging
 import re
-import shutil
 import sys
 import warnings
 from typing import NamedTuple
 
+from ...base import platform
 from ...base.errors import UserError
 from .settings import Settings
 
@@ -88,16 +88,20 @@ def _best_device() -> str:
 @functools.cache
 def nvidia_cards() -> Gpus:
     """No kernel is run to find out: that would take memory on a card while it is another run's turn."""
+    if "torch" not in sys.modules and not platform.has_cuda_driver():
+        return Gpus(0)
     import torch
 
     if not torch.backends.cuda.is_built():
-        has_driver = shutil.which("nvidia-smi") is not None
-        return Gpus(0, "this PyTorch was built without CUDA" if has_driver else None)
-    # PyTorch gives its reason, such as an old driver, as a warning. `device_count` would count those cards too.
+        return Gpus(0, "this PyTorch was built without CUDA" if platform.has_cuda_driver() else None)
+    # PyTorch gives its reason, such as an old driver, as a warning.
     with warnings.catch_warnings(record=True) as reasons:
         warnings.simplefilter("always")
         if not torch.cuda.is_available():
-            return Gpus(0, f"CUDA cannot start: {_first_sentence(reasons[0].message)}" if reasons else None)
+            if reasons:
+                return Gpus(0, f"CUDA cannot start: {_first_sentence(reasons[0].message)}")
+            has_card = torch.cuda.device_count() > 0  # It asks NVML, which also counts cards that CUDA cannot use.
+            return Gpus(0, "CUDA cannot use this machine's NVIDIA card; check its driver" if has_card else None)
         try:
             cards = [torch.cuda.get_device_properties(number) for number in range(torch.cuda.device_count())]
         except RuntimeError as error:
@@ -110,6 +114,8 @@ def nvidia_cards() -> Gpus:
 
 @functools.cache
 def apple_gpu() -> Gpus:
+    if not platform.MAY_HAVE_APPLE_GPU:
+        return Gpus(0)
     import torch
 
     if not torch.backends.mps.is_available():
