@@ -6,8 +6,10 @@ from PIL import Image
 from .shots import BLANK
 
 SIDE = 32
-NOISE, OTHER = 0.04, 0.6
-"""In units of a picture's contrast: the change that compression makes, and the least that always counts."""
+NOISE = 0.04
+"""The change that compression makes, in units of a picture's contrast."""
+CLEAR_CHANGE = 0.6
+"""A change that always counts, in the same units."""
 
 
 def thumbnail(picture: np.ndarray) -> np.ndarray:
@@ -27,10 +29,15 @@ def stand_ins(thumbnails: np.ndarray) -> np.ndarray:
     pixels = thumbnails.reshape(len(thumbnails), -1).astype(np.float32)
     pixels = (pixels - pixels.mean(1, keepdims=True)) / (pixels.std(1, keepdims=True) + 4)
     distances = np.stack([np.sqrt(np.square(pixels - row).mean(1)) for row in pixels])
-    threshold = np.clip(np.median(np.diag(distances, 1)) if len(pixels) > 1 else 0, NOISE, OTHER)
-    covers = np.where(distances <= threshold, 2 - distances / threshold, 0)
-    chosen, left = [], np.ones(len(pixels), bool)
-    while left.any():
-        chosen.append(covers[:, left].sum(1).argmax())
-        left &= covers[chosen[-1]] == 0
+    usual_change = np.median(np.diag(distances, 1)) if len(pixels) > 1 else 0
+    threshold = np.clip(usual_change, NOISE, CLEAR_CHANGE)
+    # How well each picture stands for each other one: from 2 down to 1 if they are alike, and otherwise 0.
+    coverage = np.where(distances <= threshold, 2 - distances / threshold, 0)
+
+    chosen = []
+    is_uncovered = np.ones(len(pixels), bool)
+    while is_uncovered.any():  # A greedy set cover.
+        best = coverage[:, is_uncovered].sum(1).argmax()
+        chosen.append(best)
+        is_uncovered &= coverage[best] == 0
     return np.array(chosen)[distances[:, chosen].argmin(1)]

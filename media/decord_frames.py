@@ -7,13 +7,14 @@ without an error for several kinds of file, so it gets only the kinds that it is
 import pickle
 import subprocess
 import sys
+import traceback
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from ..base.errors import RowError
+from ..base.errors import RowError, is_our_bug
 from .containers import main_stream, open_video, packet_end, shortfall, start_seconds
 from .frames import Sample, clip_middles
 from .pictures import Prepare
@@ -31,7 +32,10 @@ def sample_with_decord(
             with process.stdin as request:
                 pickle.dump((str(path.absolute()), middles, prepare, aspect, deadline_s), request)
             for at_s in middles:
-                yield Sample(pickle.load(process.stdout), at_s, at_s - clip_seconds / 2, duration_s)
+                picture = pickle.load(process.stdout)
+                if isinstance(picture, str):
+                    raise RuntimeError(f"the process that runs decord failed:\n{picture}")
+                yield Sample(picture, at_s, at_s - clip_seconds / 2, duration_s)
         except (EOFError, pickle.UnpicklingError, BrokenPipeError):
             raise RowError("undecodable", "decord failed or hung on it; use video.decoder = 'pyav'") from None
         finally:
@@ -45,21 +49,25 @@ def _inspect(path: Path) -> tuple[float, float]:
         return RowError("refused by decord", f"decord misreads {kind}; use video.decoder = 'pyav'")
 
     with open_video(path) as container:
-        stream, origin = main_stream(container), start_seconds(container)
+        stream = main_stream(container)
+        origin_s = start_seconds(container)
         if stream.codec_context.name not in ("h264", "vp9"):
             raise refuse(stream.codec_context.codec.canonical_name.upper())
         if not container.format.name.startswith(("mov", "matroska")):
             raise refuse(container.format.long_name)
         if len(container.streams.video) > 1:
             raise refuse("files with several video streams or cover art")
-        ends = {True: 0.0, False: 0.0}
+        video_end_s = file_end_s = 0.0
         for packet in container.demux():
             if packet.stream is stream and packet.is_discard:
                 raise refuse("files trimmed by an edit list")
-            ends[packet.stream is stream] = max(ends[packet.stream is stream], packet_end(packet) - origin)
-        if shortfall(container, max(ends.values())):
+            end_s = packet_end(packet) - origin_s
+            file_end_s = max(file_end_s, end_s)
+            if packet.stream is stream:
+                video_end_s = max(video_end_s, end_s)
+        if shortfall(container, file_end_s):
             raise refuse("files that were cut short")
-        return ends[True], float(stream.sample_aspect_ratio or 1)
+        return video_end_s, float(stream.sample_aspect_ratio or 1)
 
 
 def _decode(path: str, middles: list[float], prepare: Prepare, aspect: float, deadline_s: float) -> None:
@@ -78,4 +86,9 @@ def _decode(path: str, middles: list[float], prepare: Prepare, aspect: float, de
 
 
 if __name__ == "__main__":
-    _decode(*pickle.load(sys.stdin.buffer))
+    try:
+        _decode(*pickle.load(sys.stdin.buffer))
+    except Exception as error:
+        # decord's own errors mean a bad file, which the parent learns from the closed pipe.
+        if is_our_bug(error):
+            pickle.dump(traceback.format_exc(), sys.stdout.buffer)

@@ -64,8 +64,10 @@ class FeatureSource:
             if len(names) != 1 and "features.npy" not in names:
                 raise ValueError(f"it has {len(names)} arrays, and none is named `features`")
             file = archive.open(names[0] if len(names) == 1 else "features.npy")
-        first = np.lib.format.read_magic(file) == (1, 0)
-        shape, _, dtype = (np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0)(file)
+        if np.lib.format.read_magic(file) == (1, 0):
+            shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+        else:
+            shape, _, dtype = np.lib.format.read_array_header_2_0(file)
         _check(shape, dtype)
         file.seek(0)
         return shape, lambda: np.lib.format.read_array(file, allow_pickle=False)
@@ -73,22 +75,22 @@ class FeatureSource:
 
 def find_features(root: Path) -> dict[str, FeatureSource]:
     """Every array in a folder or an HDF5 file, by the name of its video."""
-    found = {}
+    sources = {}
     for path in walk(root, FEATURE_SUFFIXES) if root.is_dir() else [root]:
         name = path.relative_to(root).as_posix() if root.is_dir() else path.name
         if path.suffix.lower() not in HDF5:
-            found[name] = FeatureSource(path)
+            sources[name] = FeatureSource(path)
             continue
         members = _hdf5_members(path)
         if root.is_dir() and members in (["features"], ["data"]):
-            found[name] = FeatureSource(path, members[0])
+            sources[name] = FeatureSource(path, members[0])
             continue
         # A group with a single array, such as ActivityNet's `v_id/c3d_features`, is named after its video.
         groups = [member.rpartition("/")[0] for member in members]
         grouped = all(groups) and len(set(groups)) == len(groups)
         for group, member in zip(groups, members, strict=True):
-            found[f"{name}/{group if grouped else member}"] = FeatureSource(path, member)
-    return found
+            sources[f"{name}/{group if grouped else member}"] = FeatureSource(path, member)
+    return sources
 
 
 def _hdf5_members(path: Path) -> list[str]:

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Container, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 VIDEO_SUFFIXES = {
     f".{name}"
@@ -25,46 +26,57 @@ NOT_FOOTAGE = re.compile(
 )
 """Folders that are hidden, or hold a system's bin, snapshots or previews, or an editing program's."""
 PROXY_FOLDERS = {"proxy", "proxies", "sub"}
+CLIP_FOLDERS = ("CLIP", "Clip", "VIDEO")
+"""Where cameras keep their originals, beside a folder of proxies."""
 PROXY_NAME = re.compile(r"(.+)[ _.-]proxy|(.*c\d{3,4}\w*)s0\d|lrv_(\d{8}_\d{6})_\d+_\d+")
 ORIGINAL_NAME = re.compile(r"vid_(\d{8}_\d{6})_\d+_\d+")
 """The groups are what a proxy's name shares with its original's: an editing program's, Sony's, and Insta360's."""
+
+
+class _Folder(NamedTuple):
+    path: str
+    files: list[os.DirEntry[str]]
+    has_subfolders: bool
 
 
 def entries(
     root: Path, suffixes: Container[str], on_error: Callable[[OSError], None] | None = None
 ) -> Iterator[os.DirEntry[str]]:
     """Files below `root` with one of `suffixes`, in any case, a folder at a time. Links are followed."""
-    for _, files, _ in _folders(root, suffixes, on_error):
-        yield from files
+    for folder in _folders(root, suffixes, on_error):
+        yield from folder.files
 
 
 def walk(root: Path, suffixes: Container[str], frame_folders: bool = False) -> Iterator[Path]:
     """The paths of `entries`, and with `frame_folders` the folders that hold only pictures."""
-    for folder, files, has_folders in _folders(root, suffixes, None):
-        yield from (Path(file.path) for file in files)
-        if frame_folders and not files and not has_folders and any(entries(Path(folder), FRAME_SUFFIXES)):
-            yield Path(folder)
+    for folder in _folders(root, suffixes, None):
+        yield from (Path(file.path) for file in folder.files)
+        may_hold_frames = frame_folders and not folder.files and not folder.has_subfolders
+        if may_hold_frames and any(entries(Path(folder.path), FRAME_SUFFIXES)):
+            yield Path(folder.path)
 
 
-def _folders(
-    root: Path, suffixes: Container[str], on_error: Callable[[OSError], None] | None
-) -> Iterator[tuple[str, list[os.DirEntry[str]], bool]]:
-    waiting, visited = [str(root)], set()
+def _folders(root: Path, suffixes: Container[str], on_error: Callable[[OSError], None] | None) -> Iterator[_Folder]:
+    waiting = [str(root)]
+    visited = set()
     while waiting:
         folder = waiting.pop()
         try:
-            if (real := os.path.realpath(folder)) in visited:
+            real_path = os.path.realpath(folder)
+            if real_path in visited:
                 continue
-            visited.add(real)
+            visited.add(real_path)
             listed = _listed(folder)
         except OSError as error:
             if on_error:
                 on_error(error)
             continue
-        files = [e for e in listed if _suffix(e.name) in suffixes and _is(e.is_file)]
-        folders = [e.path for e in listed if _is(e.is_dir) and not NOT_FOOTAGE.fullmatch(e.name)]
-        waiting += reversed(folders)
-        yield folder, _without_proxies(folder, files), bool(folders)
+        files = [entry for entry in listed if _suffix(entry.name) in suffixes and _false_on_error(entry.is_file)]
+        subfolders = [
+            entry.path for entry in listed if _false_on_error(entry.is_dir) and not NOT_FOOTAGE.fullmatch(entry.name)
+        ]
+        waiting += reversed(subfolders)
+        yield _Folder(folder, _without_proxies(folder, files), bool(subfolders))
 
 
 def _listed(folder: str) -> list[os.DirEntry[str]]:
@@ -72,9 +84,9 @@ def _listed(folder: str) -> list[os.DirEntry[str]]:
         return sorted((entry for entry in listing if entry.name[0] != "."), key=lambda entry: entry.name)
 
 
-def _is(question: Callable[[], bool]) -> bool:
+def _false_on_error(check: Callable[[], bool]) -> bool:
     try:
-        return question()
+        return check()
     except OSError:  # A link to itself, or into a closed folder.
         return False
 
@@ -90,20 +102,26 @@ def _stem(name: str) -> str:
 def _without_proxies(folder: str, files: list[os.DirEntry[str]]) -> list[os.DirEntry[str]]:
     """A proxy is left out only where its original is at hand: beside it, a folder up, or in a camera's clip folder."""
     parent, name = os.path.split(folder)
-    if name.lower() in PROXY_FOLDERS:
-        places = [parent, *(os.path.join(parent, clips) for clips in ("CLIP", "Clip", "VIDEO"))]
-        nearby = [
-            entry for place in places if os.access(place, os.R_OK) and os.path.isdir(place) for entry in _listed(place)
-        ]
+    in_proxy_folder = name.lower() in PROXY_FOLDERS
+    if in_proxy_folder:
+        places = [parent, *(os.path.join(parent, clips) for clips in CLIP_FOLDERS)]
+        readable = [place for place in places if os.access(place, os.R_OK) and os.path.isdir(place)]
+        originals = _original_names([entry for place in readable for entry in _listed(place)])
     elif re.search("proxy|lrv_", "/".join(file.name for file in files).lower()):
-        nearby = files
+        originals = _original_names(files)
     else:
         return files
-    stems = {_stem(entry.name) for entry in nearby if _suffix(entry.name) in VIDEO_SUFFIXES}
-    originals = stems | {match[1] for stem in stems if (match := ORIGINAL_NAME.fullmatch(stem))}
 
     def is_proxy(stem: str) -> bool:
-        match = PROXY_NAME.fullmatch(stem)
-        return match[match.lastindex or 0] in originals if match else nearby is not files and stem in originals
+        if match := PROXY_NAME.fullmatch(stem):
+            shared_part = next(group for group in match.groups() if group)
+            return shared_part in originals
+        return in_proxy_folder and stem in originals
 
     return [file for file in files if _suffix(file.name) not in VIDEO_SUFFIXES or not is_proxy(_stem(file.name))]
+
+
+def _original_names(files: list[os.DirEntry[str]]) -> set[str]:
+    """What the names of these videos' proxies would contain."""
+    stems = {_stem(file.name) for file in files if _suffix(file.name) in VIDEO_SUFFIXES}
+    return stems | {match[1] for stem in stems if (match := ORIGINAL_NAME.fullmatch(stem))}

@@ -1,6 +1,5 @@
 """Samples of a video, streamed in constant memory: the frame at the middle of each clip, and one of every shot."""
 
-import itertools
 import math
 import re
 from collections.abc import Iterator
@@ -10,6 +9,7 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from ..base.clock import clip_count
+from ..base.iterators import with_next
 from .containers import check_duration, open_video
 from .decoding import Decoder, Frame
 from .files import FRAME_SUFFIXES
@@ -38,59 +38,86 @@ class Sample(NamedTuple):
     """In the last sample of a video that was cut short."""
 
 
+class _Choice(NamedTuple):
+    """A frame that becomes a `Sample`, whose fields of the same names these are."""
+
+    frame: Frame
+    at_s: float
+    start_s: float
+    cut: bool
+
+
 def sample_video(
     source: Path | IO[bytes], clip_seconds: float, prepare: Prepare, from_s: float = 0.0, by_shots: bool = False
 ) -> Iterator[Sample]:
     """Those taken at `from_s` or later. They are the same wherever decoding starts."""
+
+    def holds_a_middle(start_s: float, end_s: float) -> bool:
+        return _middles_before(end_s, clip_seconds) > _middles_before(start_s, clip_seconds)
+
     with open_video(source) as container:
-        decoder, painter = Decoder(container), Painter(LARGE_SIDE if by_shots else None)
+        decoder = Decoder(container)
         if by_shots:
+            painter = Painter(LARGE_SIDE)
             plan = between_cuts(clip_seconds) if decoder.is_large else None
             frames = with_cuts(decoder.frames(max(0.0, from_s - clip_seconds - CONTEXT_S), plan=plan))
         else:
-            frames = decoder.frames(from_s, lambda a, b: _middles(b, clip_seconds) > _middles(a, clip_seconds))
-        painted = picture = None
-        for choice, following in itertools.pairwise(itertools.chain(_chosen(frames, decoder, clip_seconds), [None])):
-            assert choice is not None
-            frame, at_s, start_s, cut = choice
-            if at_s < from_s:
+            painter = Painter()
+            frames = decoder.frames(from_s, holds_a_middle)
+
+        painted_frame = picture = None  # A still frame serves several clips, and is prepared once.
+        for choice, following in with_next(_choose(frames, decoder, clip_seconds)):
+            if choice.at_s < from_s:
                 continue
-            if picture is None or frame is not painted:
-                painted, picture = frame, prepare(*painter(frame.pixels, decoder.pixel_aspect))
-            until_s = following[2] if following else decoder.end_s
-            damaged_s = tuple(time_s for time_s in decoder.damaged_until(until_s) if time_s > start_s)
-            yield Sample(picture, at_s, start_s, until_s, cut, damaged_s, None if following else decoder.shortfall())
+            if picture is None or choice.frame is not painted_frame:
+                picture = prepare(*painter(choice.frame.pixels, decoder.pixel_aspect))
+                painted_frame = choice.frame
+            until_s = following.start_s if following else decoder.end_s
+            damaged_s = tuple(time_s for time_s in decoder.damaged_until(until_s) if time_s > choice.start_s)
+            shortfall = None if following else decoder.shortfall()
+            yield Sample(picture, choice.at_s, choice.start_s, until_s, choice.cut, damaged_s, shortfall)
 
 
-def _chosen(
-    frames: Iterator[Frame], decoder: Decoder, clip_seconds: float
-) -> Iterator[tuple[Frame, float, float, bool]]:
-    """Each sample's frame, `at_s`, `start_s` and `cut`. A shot that holds no clip's middle gives its clearest frame."""
-    done, shot_s, clearest, sampled = 0, 0.0, None, False
-    for frame, following in itertools.pairwise(itertools.chain(frames, [None])):
-        assert frame is not None
+def _choose(frames: Iterator[Frame], decoder: Decoder, clip_seconds: float) -> Iterator[_Choice]:
+    """The frame at each clip's middle. A shot that holds no middle gives its clearest frame."""
+    next_clip = 0
+    shot_start_s = 0.0
+    shot_has_sample = False
+    clearest = None
+    for frame, following in with_next(frames):
         if frame.cut:
-            shot_s, clearest, sampled = frame.time_s, None, False
+            shot_start_s = frame.time_s
+            shot_has_sample = False
+            clearest = None
         if clearest is None or frame.contrast >= clearest.contrast:
             clearest = frame
-        due = _middles(following.time_s, clip_seconds) if following else math.floor(decoder.end_s / clip_seconds + 0.5)
-        for clip in range(done, due):
-            start_s = clip * clip_seconds if sampled else shot_s
-            yield frame, (clip + 0.5) * clip_seconds, start_s, not sampled and shot_s > 0
-            done, sampled = clip + 1, True
-        if not sampled and (following is None or following.cut):
-            yield clearest, max(0.0, clearest.time_s), shot_s, shot_s > 0
+
+        if following:
+            clips_due = _middles_before(following.time_s, clip_seconds)
+        else:
+            clips_due = math.floor(decoder.end_s / clip_seconds + 0.5)
+        while next_clip < clips_due:
+            middle_s = (next_clip + 0.5) * clip_seconds
+            if shot_has_sample:
+                yield _Choice(frame, middle_s, next_clip * clip_seconds, cut=False)
+            else:
+                yield _Choice(frame, middle_s, shot_start_s, cut=shot_start_s > 0)
+            shot_has_sample = True
+            next_clip += 1
+
+        ends_shot = following is None or following.cut
+        if ends_shot and not shot_has_sample:
+            yield _Choice(clearest, max(0.0, clearest.time_s), shot_start_s, cut=shot_start_s > 0)
 
 
-def _middles(time_s: float, clip_seconds: float) -> int:
+def _middles_before(time_s: float, clip_seconds: float) -> int:
     """How many clips have their middle before `time_s`. A frame that starts right at a middle is the one shown."""
     return max(0, math.ceil(time_s / clip_seconds - 0.5 - 1e-6))
 
 
 def clip_middles(duration_s: float, clip_seconds: float, from_s: float) -> list[float]:
-    return [
-        (n + 0.5) * clip_seconds for n in range(_middles(from_s, clip_seconds), clip_count(duration_s, clip_seconds))
-    ]
+    clips = range(_middles_before(from_s, clip_seconds), clip_count(duration_s, clip_seconds))
+    return [(clip + 0.5) * clip_seconds for clip in clips]
 
 
 def sample_frames(
@@ -106,5 +133,7 @@ def sample_frames(
 
 
 def frame_files(folder: Path) -> list[Path]:
-    files = [f for f in folder.iterdir() if f.suffix.lower() in FRAME_SUFFIXES and not f.name.startswith(".")]
+    """In the order of the numbers in their names."""
+    visible = [file for file in folder.iterdir() if not file.name.startswith(".")]
+    files = [file for file in visible if file.suffix.lower() in FRAME_SUFFIXES]
     return sorted(files, key=lambda file: ([int(number) for number in re.findall(r"\d+", file.stem)], file.name))

@@ -2,110 +2,166 @@
 
 import collections
 import functools
-import itertools
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 from av.video.reformatter import VideoReformatter
 
 from .decoding import Frame
 
-HEIGHT, WIDTH, BLOCK = 32, 48, 8
+HEIGHT = 32
+WIDTH = 48
+BLOCK = 8
+"""The side of the squares of a thumbnail that are matched on their own, to allow for motion."""
+
 BLANK = 12
 """A thumbnail shows nothing if its levels, out of 255, are no further apart."""
+
 CONTEXT_S = 4.0
 """No frame that is further away affects a cut, so decoding can resume anywhere."""
-FLASH_S, FLASH_FRAMES = 0.3, 8
-LEAST, CERTAIN = 0.2, 0.7
-"""The difference that makes a cut in a still scene, and the one that does so however fast the scene moves."""
+
+FLASH_S = 0.3
+"""The longest flash or moment of black that does not end a shot."""
+
+FLASH_FRAMES = 8
+"""How many frames are looked at on either side of a boundary."""
+
+STILL_THRESHOLD = 0.2
+"""The difference between two frames that makes a cut in a still scene."""
+
+FAST_THRESHOLD = 0.7
+"""The difference that makes a cut however fast the scene moves."""
 
 
-class Glimpse:
-    """What a frame's thumbnail says."""
+class Appearance(NamedTuple):
+    shapes: np.ndarray
+    """The thumbnail without its brightness and contrast: (3, HEIGHT, WIDTH)."""
+    colours: np.ndarray
+    """A histogram with 8 levels for each of Y, U and V."""
 
-    def __init__(self, time_s: float, thumbnail: np.ndarray, before: "Glimpse | None") -> None:
+
+class Thumbnail:
+    def __init__(self, time_s: float, yuv: np.ndarray, previous: "Thumbnail | None") -> None:
         self.time_s = time_s
-        luma, chroma = thumbnail[0], thumbnail[1:].astype(np.intp)
-        self.contrast = int(np.ptp(luma))
-        centred = thumbnail - thumbnail.mean((1, 2), np.float32, keepdims=True)
-        self.shapes = centred / (centred[0].std() + 4)
-        """(3, HEIGHT, WIDTH), without brightness and contrast."""
-        blue, red = ((chroma - 92) // 8).clip(0, 7)
-        self.colours = (
-            np.bincount((64 * (luma >> 5).astype(np.intp) + 8 * blue + red).ravel(), minlength=512) / luma.size
-        )
-        self._before = before and (before.shapes, before.colours)
+        self.contrast = int(np.ptp(yuv[0]))
+        self.is_blank = self.contrast <= BLANK
+        self.appearance = _appearance(yuv)
+        self._previous = previous.appearance if previous else None  # Not `previous`, which would keep all frames.
 
     @functools.cached_property
     def change(self) -> float:
         """Its difference from the frame before."""
-        return self.difference(*self._before) if self._before else 0.0
+        return _difference(self.appearance, self._previous) if self._previous else 0.0
 
     def may_be_cut(self) -> bool:
         """Most frames are alike even without allowing for motion, which is what takes time."""
-        return bool(self._before) and self.difference(*self._before, reach=0) > LEAST
+        return self._previous is not None and _difference(self.appearance, self._previous, reach=0) > STILL_THRESHOLD
 
-    def difference(self, shapes: np.ndarray, colours: np.ndarray, reach: int = 2) -> float:
-        """About 1 between unrelated pictures. Half is for the colours, half for what moving blocks leaves unmatched."""
-        if reach:
-            padded = np.pad(shapes, ((0, 0), (2 * reach, 2 * reach), (3 * reach, 3 * reach)), "edge")
-            shapes = np.lib.stride_tricks.sliding_window_view(padded, (HEIGHT, WIDTH), (1, 2))
-        errors = np.abs(shapes.reshape(3, -1, HEIGHT, WIDTH) - self.shapes[:, None]).sum(0)
-        blocks = errors.reshape(-1, HEIGHT // BLOCK, BLOCK, WIDTH // BLOCK, BLOCK).sum(2).sum(3).min(0) / BLOCK**2
-        return float(blocks.mean() + np.abs(colours - self.colours).sum() / 2) / 2
+
+def _appearance(yuv: np.ndarray) -> Appearance:
+    centred = yuv - yuv.mean((1, 2), np.float32, keepdims=True)
+    shapes = centred / (centred[0].std() + 4)
+    luma = (yuv[0] >> 5).astype(np.intp)
+    blue, red = ((yuv[1:].astype(np.intp) - 92) // 8).clip(0, 7)
+    colours = np.bincount((64 * luma + 8 * blue + red).ravel(), minlength=512) / luma.size
+    return Appearance(shapes, colours)
+
+
+def _difference(one: Appearance, other: Appearance, reach: int = 2) -> float:
+    """About 1 between unrelated pictures. Half is for the colours, half for what moving blocks leaves unmatched."""
+    shifted = other.shapes
+    if reach:
+        padded = np.pad(other.shapes, ((0, 0), (2 * reach, 2 * reach), (3 * reach, 3 * reach)), "edge")
+        shifted = np.lib.stride_tricks.sliding_window_view(padded, (HEIGHT, WIDTH), (1, 2))
+    errors = np.abs(shifted.reshape(3, -1, HEIGHT, WIDTH) - one.shapes[:, None]).sum(0)  # (shifts, HEIGHT, WIDTH)
+    block_errors = errors.reshape(-1, HEIGHT // BLOCK, BLOCK, WIDTH // BLOCK, BLOCK).sum(2).sum(3)
+    shape_difference = (block_errors.min(0) / BLOCK**2).mean()
+    colour_difference = np.abs(other.colours - one.colours).sum() / 2
+    return float(shape_difference + colour_difference) / 2
 
 
 def with_cuts(frames: Iterable[Frame]) -> Iterator[Frame]:
     """The same frames, with `cut` and `contrast` set, but for any whose time goes back."""
-    scaler, last = VideoReformatter(), None
-    past: collections.deque[Glimpse] = collections.deque(maxlen=FLASH_FRAMES)
-    coming: collections.deque[tuple[Glimpse, Frame]] = collections.deque()
-    for frame in itertools.chain(frames, [None]):
-        if frame and (last is None or frame.time_s > max(0, last.time_s)):
-            thumbnail = scaler.reformat(frame.pixels, WIDTH, HEIGHT, "yuv444p", interpolation="AREA", threads=1)
-            coming.append((last := Glimpse(frame.time_s, thumbnail.to_ndarray(), last), frame))
-        while len(coming) > (FLASH_FRAMES if frame else 0):
-            cut = bool(past) and _is_cut(list(past), [glimpse for glimpse, _ in coming], coming[0][1].leap)
-            now, oldest = coming.popleft()
-            yield oldest._replace(cut=cut, contrast=now.contrast)
-            past.appendleft(now)
+    past: collections.deque[Thumbnail] = collections.deque(maxlen=FLASH_FRAMES)  # The latest first.
+    waiting: collections.deque[tuple[Thumbnail, Frame]] = collections.deque()
+
+    def decide_oldest() -> Frame:
+        after = [thumbnail for thumbnail, _ in waiting]
+        thumbnail, frame = waiting.popleft()
+        cut = bool(past) and _is_cut(list(past), after, frame.leap)
+        past.appendleft(thumbnail)
+        return frame._replace(cut=cut, contrast=thumbnail.contrast)
+
+    scaler = VideoReformatter()
+    newest = None
+    for frame in frames:
+        if newest is not None and frame.time_s <= max(0, newest.time_s):
+            continue
+        scaled = scaler.reformat(frame.pixels, WIDTH, HEIGHT, "yuv444p", interpolation="AREA", threads=1)
+        newest = Thumbnail(frame.time_s, scaled.to_ndarray(), newest)
+        waiting.append((newest, frame))
+        if len(waiting) > FLASH_FRAMES:
+            yield decide_oldest()
+    while waiting:
+        yield decide_oldest()
 
 
-def _is_cut(before: list[Glimpse], after: list[Glimpse], leap: bool) -> bool:
-    """Both lists lead away from the boundary between their first frames."""
-    last, now = before[0], after[0]
-    before = [last, *(g for g in before[1:] if now.time_s - g.time_s < CONTEXT_S)]
-    after = [g for g in after if g.time_s - now.time_s < CONTEXT_S]
-    earlier, later = ([g.contrast for g in side] for side in (before, after))
-    if (last.contrast <= BLANK) != (now.contrast <= BLANK):
-        # A moment of black is one boundary, at its end. The margin keeps a dim scene from flickering in and out.
-        brief = now.contrast <= BLANK and any(g.contrast > BLANK for g in after if g.time_s < now.time_s + FLASH_S)
-        clear = max(earlier if now.contrast <= BLANK else later) > 1.5 * BLANK
-        return clear and not brief and not _is_flash(before, after, LEAST)
-    # A quick fade may have no frame that is quite black.
-    if BLANK < last.contrast == min(earlier) < min(*later, 3 * BLANK, max(earlier) / 2, max(later) / 2):
-        return not _is_flash(before, after, LEAST)
-    if not now.may_be_cut():
+def _is_cut(before: list[Thumbnail], after: list[Thumbnail], is_leap: bool) -> bool:
+    """Both lists lead away from the boundary between their first frames. In a leap, frames were skipped there."""
+    last, first = before[0], after[0]
+    before = [last, *(thumbnail for thumbnail in before[1:] if first.time_s - thumbnail.time_s < CONTEXT_S)]
+    after = [thumbnail for thumbnail in after if thumbnail.time_s - first.time_s < CONTEXT_S]
+    if last.is_blank != first.is_blank:
+        return _is_edge_of_blank(before, after) and not _is_flash(before, after, STILL_THRESHOLD)
+    if _is_bottom_of_fade(before, after):
+        return not _is_flash(before, after, STILL_THRESHOLD)
+    if not first.may_be_cut():
         return False
     # The largest change nearby may be another cut. The next tells the motion, also where every frame is shown twice.
-    motion = sorted([0.0, 0.0, *(g.change for g in before[:3] + after[1:4])])[-2]
-    threshold = CERTAIN if leap else min(CERTAIN, LEAST + 1.25 * motion)
-    return now.change > threshold and not _is_flash(before, after, threshold)
+    nearby_changes = [thumbnail.change for thumbnail in before[:3] + after[1:4]]
+    motion = sorted([0.0, 0.0, *nearby_changes])[-2]
+    threshold = FAST_THRESHOLD if is_leap else min(FAST_THRESHOLD, STILL_THRESHOLD + 1.25 * motion)
+    return first.change > threshold and not _is_flash(before, after, threshold)
 
 
-def _is_flash(before: list[Glimpse], after: list[Glimpse], threshold: float) -> bool:
-    """Whether the picture on one side soon comes back on the other, with only itself lit up, or a blank, in between."""
-    for picture, others in ((before[0], after), (after[0], before)):
-        for count, other in enumerate(others[1:], 1):
-            if (
-                abs(other.time_s - picture.time_s) < FLASH_S
-                and picture.contrast > 4 * BLANK
-                and all(g.contrast < 4 * BLANK or _likeness(g, picture) > 0.4 for g in others[:count])
-                and picture.difference(other.shapes, other.colours) < threshold
-            ):
-                return True
+def _is_edge_of_blank(before: list[Thumbnail], after: list[Thumbnail]) -> bool:
+    """For a boundary with a blank frame on one side. A moment of black is one boundary, at its end."""
+    first = after[0]
+    if first.is_blank and any(not later.is_blank for later in after if later.time_s < first.time_s + FLASH_S):
+        return False
+    picture_side = before if first.is_blank else after
+    # The margin keeps a dim scene from flickering in and out.
+    return max(thumbnail.contrast for thumbnail in picture_side) > 1.5 * BLANK
+
+
+def _is_bottom_of_fade(before: list[Thumbnail], after: list[Thumbnail]) -> bool:
+    """A quick fade out and in may have no frame that is quite black. Its cut follows the faintest one."""
+    earlier = [thumbnail.contrast for thumbnail in before]
+    later = [thumbnail.contrast for thumbnail in after]
+    contrast = earlier[0]
+    is_faintest = contrast == min(earlier) and contrast < min(later)
+    is_dip = contrast < max(earlier) / 2 and contrast < max(later) / 2
+    return BLANK < contrast < 3 * BLANK and is_faintest and is_dip
+
+
+def _is_flash(before: list[Thumbnail], after: list[Thumbnail], threshold: float) -> bool:
+    return _comes_back(before[0], after, threshold) or _comes_back(after[0], before, threshold)
+
+
+def _comes_back(picture: Thumbnail, others: list[Thumbnail], threshold: float) -> bool:
+    """Whether `picture` is soon seen again in `others`, with only itself lit up, or a blank, in between."""
+    if picture.contrast <= 4 * BLANK:
+        return False
+    for index in range(1, len(others)):
+        if abs(others[index].time_s - picture.time_s) >= FLASH_S:
+            continue
+        between = others[:index]
+        is_flashed = all(other.contrast < 4 * BLANK or _correlation(other, picture) > 0.4 for other in between)
+        if is_flashed and _difference(picture.appearance, others[index].appearance) < threshold:
+            return True
     return False
 
 
-def _likeness(one: Glimpse, other: Glimpse) -> float:
-    return float(np.corrcoef(one.shapes[0].ravel(), other.shapes[0].ravel())[0, 1])
+def _correlation(one: Thumbnail, other: Thumbnail) -> float:
+    return float(np.corrcoef(one.appearance.shapes[0].ravel(), other.appearance.shapes[0].ravel())[0, 1])

@@ -1,7 +1,6 @@
 """Chooses the frames that need no decoding. FFmpeg then skips those that no other frame refers to, or all but keys."""
 
 import collections
-import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Literal
@@ -9,31 +8,53 @@ from typing import Literal
 import av
 import numpy as np
 
+from ..base.iterators import with_next
 from .containers import packet_start
 
 REORDER = 16
 """H.264 shows a frame at most this many packets away from where it is stored."""
+
 LONGEST_GROUP = 300
+"""The most packets that are held at once, where key frames are far apart."""
+
+NEIGHBOURS = 12
+"""A packet's size is compared with this many on either side."""
 
 Skip = Literal["DEFAULT", "NONREF", "NONKEY"]
+"""FFmpeg's `skip_frame`: nothing, frames that no other refers to, or all but key frames."""
+
 Wanted = Callable[[float, float], bool]
 """Whether the frame that is on screen between two times is of use."""
+
 Plan = Callable[[Iterable[av.Packet], float], Iterator[tuple[av.Packet, Skip]]]
 """From the packets and the timestamp that is shown as 0, to what may be skipped at each."""
 
 
+def skip_nothing(packets: Iterable[av.Packet], _origin_s: float) -> Iterator[tuple[av.Packet, Skip]]:
+    return ((packet, "DEFAULT") for packet in packets)
+
+
 def unless(wanted: Wanted) -> Plan:
-    def plan(packets: Iterable[av.Packet], origin: float) -> Iterator[tuple[av.Packet, Skip]]:
-        times: collections.deque[float] = collections.deque(maxlen=2 * REORDER + 1)
+    """Skips frames that are not `wanted`. It reads ahead, since a frame ends where the next one shown starts."""
+
+    def plan(packets: Iterable[av.Packet], origin_s: float) -> Iterator[tuple[av.Packet, Skip]]:
+        nearby_starts_s: collections.deque[float] = collections.deque(maxlen=2 * REORDER + 1)
         waiting: collections.deque[tuple[av.Packet, float]] = collections.deque()
-        for packet in itertools.chain(packets, [None]):
-            if packet is not None:
-                times.append(math.nan if packet.pts is None else packet_start(packet) - origin)
-                waiting.append((packet, times[-1]))
-            while len(waiting) > (0 if packet is None else REORDER):
-                oldest, start = waiting.popleft()
-                end = min((time for time in times if time > start), default=None)
-                yield oldest, "DEFAULT" if end is None or start <= 0 or wanted(start, end) else "NONREF"
+
+        def decide_oldest() -> tuple[av.Packet, Skip]:
+            packet, start_s = waiting.popleft()
+            end_s = min((time_s for time_s in nearby_starts_s if time_s > start_s), default=None)
+            is_needed = end_s is None or start_s <= 0 or wanted(start_s, end_s)
+            return packet, "DEFAULT" if is_needed else "NONREF"
+
+        for packet in packets:
+            start_s = math.nan if packet.pts is None else packet_start(packet) - origin_s
+            nearby_starts_s.append(start_s)
+            waiting.append((packet, start_s))
+            if len(waiting) > REORDER:
+                yield decide_oldest()
+        while waiting:
+            yield decide_oldest()
 
     return plan
 
@@ -45,33 +66,29 @@ def between_cuts(every_s: float) -> Plan:
     A cut that the packets hide is still found, at the next frame that is decoded.
     """
 
-    def plan(packets: Iterable[av.Packet], _: float) -> Iterator[tuple[av.Packet, Skip]]:
-        skipped = False
-        for group, following in itertools.pairwise(itertools.chain(_groups(packets), [[]])):
-            key_s, sizes = packet_start(group[0]), np.array([packet.size for packet in group])
-            inner = np.lib.stride_tricks.sliding_window_view(np.pad(np.r_[0, sizes[1:]], 12), 25)
-            surprising = np.flatnonzero(sizes[1:] > 2 * np.sort(inner)[1:, -3]) + 1
-            # Frames that are stored after a key frame and shown before it need the group before.
-            leading = [packet_start(packet) < key_s for packet in group]
-            still = (
-                bool(following)
-                and group[0].is_keyframe
-                and not len(surprising)
-                and 0 < packet_start(following[0]) - key_s < 1.1 * every_s
-                and abs(math.log(following[0].size / group[0].size)) < 0.25
-                and abs(len(following) - len(group)) <= 4
-            )
-            busy = [0, *surprising, len(group)]
-            for place, packet in enumerate(group):
-                near = any(abs(place - other) <= REORDER // 2 for other in busy)
-                yield packet, "NONKEY" if (skipped if leading[place] else still) else "DEFAULT" if near else "NONREF"
-            skipped = still
+    def plan(packets: Iterable[av.Packet], _origin_s: float) -> Iterator[tuple[av.Packet, Skip]]:
+        was_calm = False
+        for group, next_group in with_next(_groups(packets)):
+            large_packets = _large_packets(group)
+            is_calm = not large_packets and next_group is not None and _are_alike(group, next_group, every_s)
+            possible_cuts = [0, *large_packets, len(group)]
+            key_frame_s = packet_start(group[0])
+            for index, packet in enumerate(group):
+                # A frame that is stored after a key frame and shown before it needs the group before.
+                belongs_to_previous = packet_start(packet) < key_frame_s
+                if was_calm if belongs_to_previous else is_calm:
+                    yield packet, "NONKEY"
+                elif any(abs(index - cut) <= REORDER // 2 for cut in possible_cuts):
+                    yield packet, "DEFAULT"
+                else:
+                    yield packet, "NONREF"
+            was_calm = is_calm
 
     return plan
 
 
 def _groups(packets: Iterable[av.Packet]) -> Iterator[list[av.Packet]]:
-    """Each begins with a key frame, unless those are far apart."""
+    """Groups of pictures. Each begins with a key frame, unless those are far apart."""
     group: list[av.Packet] = []
     for packet in packets:
         if group and (packet.is_keyframe or len(group) == LONGEST_GROUP):
@@ -80,3 +97,22 @@ def _groups(packets: Iterable[av.Packet]) -> Iterator[list[av.Packet]]:
         group.append(packet)
     if group:
         yield group
+
+
+def _large_packets(group: list[av.Packet]) -> list[int]:
+    """The indexes of the packets, after the first, that are over twice the size of the third largest near them."""
+    sizes = np.array([packet.size for packet in group])
+    sizes[0] = 0
+    nearby = np.lib.stride_tricks.sliding_window_view(np.pad(sizes, NEIGHBOURS), 2 * NEIGHBOURS + 1)
+    third_largest = np.sort(nearby)[:, -3]
+    return np.flatnonzero(sizes > 2 * third_largest).tolist()
+
+
+def _are_alike(group: list[av.Packet], next_group: list[av.Packet], every_s: float) -> bool:
+    """Whether the next key frame came on schedule, and is about as large as this one."""
+    return (
+        group[0].is_keyframe
+        and 0 < packet_start(next_group[0]) - packet_start(group[0]) < 1.1 * every_s
+        and abs(math.log(next_group[0].size / group[0].size)) < 0.25
+        and abs(len(next_group) - len(group)) <= 4
+    )

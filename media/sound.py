@@ -16,10 +16,16 @@ from .containers import FrameTimes, may_jump, open_video, start_seconds
 
 SILENCE = 3e-4
 """A peak of -70 dB."""
+
 JITTER_S = 0.03
 """Containers round their timestamps. Sound that is this near its time is left in one piece."""
+
 LEAD_S = 2.0
 """Decoding starts this early, because decoders need a run-up and sound is stored a little apart from its picture."""
+
+TimedFrame = tuple[float | None, av.AudioFrame]
+TimedSamples = tuple[float | None, np.ndarray]
+"""Both begin with their time in seconds. One without a time follows the one before it."""
 
 
 class Sound:
@@ -28,66 +34,87 @@ class Sound:
     def __init__(self, path: Path) -> None:
         self.path = path
         with open_video(path) as container:
-            streams = container.streams.audio
-            usable = [s for s in streams if s.codec_context]
-            usable.sort(key=lambda s: not s.disposition & Disposition.default)
+            usable = [stream for stream in container.streams.audio if stream.codec_context]
+            usable.sort(key=lambda stream: not stream.disposition & Disposition.default)
             self.tracks = [stream.index for stream in usable]
             """The streams that have a decoder, the default one first."""
-            self.damage = None if usable or not streams else "its sound is in a codec that cannot be decoded"
+            self.damage: str | None = None
             """What first went wrong in the sound that has been read so far."""
+            if container.streams.audio and not usable:
+                self.damage = "its sound is in a codec that cannot be decoded"
 
     def frames(self, start_s: float, end_s: float, rate: int) -> Iterator[av.AudioFrame]:
         """Stereo for an encoder, timed from 0, of the first track that is not silent then."""
-        audible = (t for t in self.tracks if any(map(is_audible, self.samples(t, rate, start_s, end_s))))
-        track = next(audible, self.tracks[0]) if len(self.tracks) > 1 else self.tracks[0]
+        track = self._audible_track(start_s, end_s, rate)
         for second, block in enumerate(self.samples(track, rate, start_s, end_s)):
             frame = av.AudioFrame.from_ndarray(block, "fltp", "stereo")
-            frame.rate, frame.time_base, frame.pts = rate, Fraction(1, rate), second * rate
+            frame.rate = rate
+            frame.time_base = Fraction(1, rate)
+            frame.pts = second * rate
             yield frame
 
     def distinct(self, rate: int, start_s: float, seconds: int) -> Iterator[dict[int, np.ndarray]]:
         """Every `seconds`, each track as mono (samples,), but those that are silent or repeat a better one then."""
-        tracks = {track: self.samples(track, rate, start_s) for track in self.tracks}
-        while any((blocks := {t: list(itertools.islice(rest, seconds)) for t, rest in tracks.items()}).values()):
-            heard: dict[int, np.ndarray] = {}
-            for track, own in blocks.items():
-                mono = np.hstack(own).mean(0) if own else np.zeros(0)
-                if is_audible(mono) and not any(_repeats(mono, other, rate) for other in heard.values()):
-                    heard[track] = mono
-            yield heard
+        readers = {track: self.samples(track, rate, start_s) for track in self.tracks}
+        while True:
+            blocks = {track: list(itertools.islice(reader, seconds)) for track, reader in readers.items()}
+            if not any(blocks.values()):
+                return
+            kept: dict[int, np.ndarray] = {}
+            for track, track_blocks in blocks.items():
+                mono = np.hstack(track_blocks).mean(0) if track_blocks else np.zeros(0)
+                if is_audible(mono) and not any(_repeats(mono, other, rate) for other in kept.values()):
+                    kept[track] = mono
+            yield kept
 
     def samples(self, track: int, rate: int, start_s: float = 0.0, end_s: float = math.inf) -> Iterator[np.ndarray]:
         """Stereo, a second at a time, up to `end_s`, or without one up to the track's end."""
+        stereo = _to_stereo(self._decode(track, start_s), rate)
+        gapless = _place_in_time(stereo, rate, start_s, end_s)
         sign = 1
-        parts = _placed(_stereo(self._decoded(track, start_s), rate), rate, start_s, end_s)
-        for block in _blocks(parts, rate):
+        for left, right in _in_blocks(gapless, rate):
             # A miswired microphone puts the channels in opposite phase, so that they cancel when mixed.
-            left, right = block
-            agreement = left @ right / (math.sqrt(float(left @ left) * float(right @ right)) + 1e-9)
-            sign = -1 if agreement < -0.5 else 1 if agreement > 0.1 else sign
+            correlation = left @ right / (math.sqrt(float(left @ left) * float(right @ right)) + 1e-9)
+            if correlation < -0.5:
+                sign = -1
+            elif correlation > 0.1:
+                sign = 1
             yield np.stack([left, sign * right])
 
-    def _decoded(self, track: int, start_s: float) -> Iterator[tuple[float | None, av.AudioFrame]]:
+    def _audible_track(self, start_s: float, end_s: float, rate: int) -> int:
+        if len(self.tracks) > 1:
+            for track in self.tracks:
+                if any(is_audible(block) for block in self.samples(track, rate, start_s, end_s)):
+                    return track
+        return self.tracks[0]
+
+    def _decode(self, track: int, start_s: float) -> Iterator[TimedFrame]:
         with open_video(self.path) as container:
-            origin, reached_s, begun = start_seconds(container), start_s, False
+            origin_s = start_seconds(container)
+            reached_s = start_s
+            has_begun = False
             try:
-                for packet in _packets(container, track, origin + start_s - LEAD_S):
+                for packet in _packets(container, track, origin_s + start_s - LEAD_S):
                     try:
                         frames = [frame for frame in packet.decode() if isinstance(frame, av.AudioFrame)]
                     except av.FFmpegError:
-                        if begun and packet.size:  # A recording often begins in the middle of a packet.
-                            self.damage = self.damage or f"its sound is damaged at {reached_s:.1f} s"
+                        if has_begun and packet.size:  # A recording often begins in the middle of a packet.
+                            self._note_damage(f"its sound is damaged at {reached_s:.1f} s")
                         continue
                     for frame in frames:
-                        time_s = None if frame.time is None else frame.time - origin
-                        reached_s, begun = (time_s or reached_s) + frame.samples / frame.rate, True
+                        time_s = None if frame.time is None else frame.time - origin_s
+                        reached_s = (time_s or reached_s) + frame.samples / frame.rate
+                        has_begun = True
                         yield time_s, frame
+            except (OSError, MemoryError):
+                raise
             except av.FFmpegError as error:
-                if isinstance(error, OSError | MemoryError):
-                    raise
-                self.damage = self.damage or f"its sound cannot be read past {reached_s:.1f} s ({error.strerror})"
-            if not begun and not start_s:
-                self.damage = self.damage or "a sound track holds nothing that can be decoded"
+                self._note_damage(f"its sound cannot be read past {reached_s:.1f} s ({error.strerror})")
+            if not has_begun and start_s == 0:
+                self._note_damage("a sound track holds nothing that can be decoded")
+
+    def _note_damage(self, message: str) -> None:
+        self.damage = self.damage or message
 
 
 def is_audible(samples: np.ndarray) -> bool:
@@ -97,7 +124,7 @@ def is_audible(samples: np.ndarray) -> bool:
 def _packets(container: InputContainer, track: int, from_s: float) -> Iterator[av.Packet]:
     """The track's packets from the timestamp `from_s` or a little earlier."""
     if may_jump(container):
-        packets = _following_the_picture(container, track)
+        packets = _in_step_with_the_picture(container, track)
         yield from itertools.dropwhile(lambda packet: (packet.dts or 0) * packet.time_base < from_s, packets)
         return
     if from_s > start_seconds(container):
@@ -108,85 +135,99 @@ def _packets(container: InputContainer, track: int, from_s: float) -> Iterator[a
     yield from container.demux(container.streams[track])
 
 
-def _following_the_picture(container: InputContainer, track: int) -> Iterator[av.Packet]:
+def _in_step_with_the_picture(container: InputContainer, track: int) -> Iterator[av.Packet]:
     """Where MPEG recordings were joined, the timestamps jump. A jump is a gap in the sound if the picture has none."""
-    pictures = [stream for stream in container.streams.video if stream.codec_context][:1]
-    times, picture_shift_s, shift_s = FrameTimes(container), 0.0, 0.0
-    picture_s = due_s = start_seconds(container)
-    for packet in container.demux([*pictures, container.streams[track]]):
-        if packet.dts is not None:
-            stamp_s = float(packet.dts * packet.time_base)
-            if packet.stream.index != track:
-                times.note(packet)
-                picture_s = float(packet.dts * packet.time_base)
-                picture_shift_s = picture_s - stamp_s
-            else:
-                fitting = (s for s in (picture_shift_s, shift_s) if due_s - LEAD_S < stamp_s + s < picture_s + 5)
-                shift_s = next(fitting, due_s - stamp_s)
-                packet.pts = packet.dts = round((stamp_s + shift_s) / packet.time_base)
-                due_s = stamp_s + shift_s + float((packet.duration or 0) * packet.time_base)
-        if packet.stream.index == track:
-            yield packet
+    video_streams = [stream for stream in container.streams.video if stream.codec_context]
+    picture_times = FrameTimes(container)
+    picture_s = sound_due_s = start_seconds(container)
+    picture_shift_s = sound_shift_s = 0.0
+    for packet in container.demux([*video_streams[:1], container.streams[track]]):
+        is_sound = packet.stream.index == track
+        if packet.dts is None:
+            if is_sound:
+                yield packet
+            continue
+        stored_s = float(packet.dts * packet.time_base)
+        if not is_sound:
+            picture_times.note(packet)
+            picture_s = float(packet.dts * packet.time_base)
+            picture_shift_s = picture_s - stored_s
+            continue
+        # The picture's shift, or else the sound's last one, if it puts the packet at a likely time.
+        shifts_s = [picture_shift_s, sound_shift_s]
+        likely = [shift_s for shift_s in shifts_s if sound_due_s - LEAD_S < stored_s + shift_s < picture_s + 5]
+        sound_shift_s = likely[0] if likely else sound_due_s - stored_s
+        packet.pts = packet.dts = round((stored_s + sound_shift_s) / packet.time_base)
+        sound_due_s = stored_s + sound_shift_s + float((packet.duration or 0) * packet.time_base)
+        yield packet
 
 
-def _stereo(
-    frames: Iterable[tuple[float | None, av.AudioFrame]], rate: int
-) -> Iterator[tuple[float | None, np.ndarray]]:
-    """A broadcast may change its layout and rate at any frame."""
-    for _, alike in itertools.groupby(frames, lambda own: (own[1].format.name, own[1].layout.name, own[1].rate)):
-        resampler = None
-        for time_s, frame in alike:
-            # Channels without names are separate microphones. FFmpeg would guess a layout and drop its bass channel.
-            apart = frame.layout.nb_channels > 2 and frame.layout.name.endswith(" channels")
-            resampler = resampler or av.AudioResampler("flt", None if apart else "stereo", rate, threads=1)
-            for part in resampler.resample(frame):
-                samples = np.nan_to_num(part.to_ndarray().reshape(part.samples, -1).T)
-                yield time_s, (samples.sum(0, keepdims=True).repeat(2, 0) if apart else samples).clip(-1, 1)
-                time_s = None
+def _to_stereo(frames: Iterable[TimedFrame], rate: int) -> Iterator[TimedSamples]:
+    resampler = previous_format = None
+    for time_s, frame in frames:
+        # Channels without names are separate microphones. FFmpeg would guess a layout and drop its bass channel.
+        has_unnamed_channels = frame.layout.nb_channels > 2 and frame.layout.name.endswith(" channels")
+        frame_format = (frame.format.name, frame.layout.name, frame.rate)
+        if resampler is None or frame_format != previous_format:  # A broadcast may change it at any frame.
+            resampler = av.AudioResampler("flt", None if has_unnamed_channels else "stereo", rate, threads=1)
+            previous_format = frame_format
+        for part in resampler.resample(frame):
+            samples = np.nan_to_num(part.to_ndarray().reshape(part.samples, -1).T)
+            if has_unnamed_channels:
+                samples = samples.sum(0, keepdims=True).repeat(2, 0)
+            yield time_s, samples.clip(-1, 1)
+            time_s = None
 
 
-def _placed(
-    parts: Iterable[tuple[float | None, np.ndarray]], rate: int, start_s: float, end_s: float
-) -> Iterator[np.ndarray]:
-    """Fills gaps with silence and trims overlaps. A part without a time follows the one before it."""
+def _place_in_time(parts: Iterable[TimedSamples], rate: int, start_s: float, end_s: float) -> Iterator[np.ndarray]:
+    """Fills gaps with silence and trims overlaps. Positions count samples from `start_s`."""
     total = round((min(end_s, limits.VIDEO_SECONDS) - start_s) * rate)
-    done, due = 0, None
+    yielded = 0
+    previous_end = None
     for time_s, samples in parts:
-        place = (due or 0) if time_s is None else round((time_s - start_s) * rate)
-        place = due if due is not None and abs(place - due) < JITTER_S * rate else place
-        if place >= total:
+        position = (previous_end or 0) if time_s is None else round((time_s - start_s) * rate)
+        if previous_end is not None and abs(position - previous_end) < JITTER_S * rate:
+            position = previous_end
+        if position >= total:
             break
-        yield from _silence(place - done, rate)
-        yield samples[:, max(0, done - place) : total - place]
-        due = place + samples.shape[1]
-        done = max(done, due)
+        yield from _silence(position - yielded, rate)
+        overlap = max(0, yielded - position)
+        yield samples[:, overlap : total - position]
+        previous_end = position + samples.shape[1]
+        yielded = max(yielded, previous_end)
     if end_s < math.inf:
-        yield from _silence(total - done, rate)
+        yield from _silence(total - yielded, rate)
 
 
 def _silence(count: int, rate: int) -> Iterator[np.ndarray]:
-    return (np.zeros((2, min(rate, count - first)), np.float32) for first in range(0, count, rate))
+    for first in range(0, count, rate):
+        yield np.zeros((2, min(rate, count - first)), np.float32)
 
 
-def _blocks(parts: Iterable[np.ndarray], size: int) -> Iterator[np.ndarray]:
-    held, count = [], 0
+def _in_blocks(parts: Iterable[np.ndarray], size: int) -> Iterator[np.ndarray]:
+    """Blocks of `size` samples, and then the rest."""
+    waiting = []
+    count = 0
     for part in parts:
-        held.append(part)
+        waiting.append(part)
         count += part.shape[1]
         while count >= size:
-            joined = np.hstack(held)
+            joined = np.hstack(waiting)
             yield joined[:, :size]
-            held, count = [joined[:, size:]], count - size
+            waiting = [joined[:, size:]]
+            count -= size
     if count:
-        yield np.hstack(held)
+        yield np.hstack(waiting)
 
 
 def _repeats(samples: np.ndarray, other: np.ndarray, rate: int) -> bool:
     """Whether each second that is not quiet is also in `other`, at any volume and up to a tenth of a second apart."""
     size = max(1, len(samples) // rate) * rate
-    own, others = (np.pad(mono, (0, size))[:size].reshape(-1, rate) for mono in (samples, other))
-    products = np.fft.irfft(np.fft.rfft(own) * np.fft.rfft(others).conj())
-    shared = np.abs(np.roll(products, rate // 10, 1)[:, : rate // 5]).max(1)
-    loudness = np.linalg.norm(own, axis=1)
-    alike = shared > 0.8 * loudness * np.linalg.norm(others, axis=1)
-    return bool((alike | (loudness < 0.05 * loudness.max())).all())
+    seconds = np.pad(samples, (0, size))[:size].reshape(-1, rate)
+    other_seconds = np.pad(other, (0, size))[:size].reshape(-1, rate)
+    cross_correlation = np.fft.irfft(np.fft.rfft(seconds) * np.fft.rfft(other_seconds).conj())
+    at_small_lags = np.roll(cross_correlation, rate // 10, 1)[:, : rate // 5]
+    loudness = np.linalg.norm(seconds, axis=1)
+    is_alike = np.abs(at_small_lags).max(1) > 0.8 * loudness * np.linalg.norm(other_seconds, axis=1)
+    is_quiet = loudness < 0.05 * loudness.max()
+    return bool((is_alike | is_quiet).all())

@@ -13,11 +13,15 @@ from ..base.text import json_records, read_text
 
 STAMP = r"(?:(\d+):)?(\d{1,2}):(\d{1,2})(?:[.,](\d{1,3}))?"
 TIMING = re.compile(rf"\s*{STAMP}\s*-+>\s*{STAMP}(?:\s.*)?")
+BROKEN_TIMING = re.compile(r"\s*[\d:.,]*\d\s*-->|\s*-->\s*\d")
+LINE_BREAK = re.compile(r"<br\s*/?>", re.IGNORECASE)
 MARKUP = re.compile(r"</?(?:[biusv]|c|font|span|ruby|rt|lang|em|strong)(?:[.\s][^<>]*)?>|<[\d:.]+>|\{\\[^{}]*\}", re.I)
 VOICE = re.compile(r"<v(?:\.[^\s>]*)?\s+([^<>]+)>")
 CONTROL = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1b\x7f]")
 NUMBER = re.compile(r"\d+(?:\.\d+)?")
+WORD = re.compile(r"[^\W\d]+")
 POSITION = re.compile(r"\d\.\d{4,}\D{1,20}\d{1,3}\.\d{4,}")
+"""A latitude and a longitude."""
 
 
 class Line(NamedTuple):
@@ -40,7 +44,8 @@ def read_tvqa(path: Path) -> dict[str, list[tuple[str, float, float]]]:
     cues: dict[str, Any] = {}
     for where, row in json_records(read_text(path, limits.ANNOTATION_BYTES), path):
         try:
-            cues[str(row["vid_name"])] = [(str(c["text"]), float(c["start"]), float(c["end"])) for c in row["sub"]]
+            video_cues = [(str(cue["text"]), float(cue["start"]), float(cue["end"])) for cue in row["sub"]]
+            cues[str(row["vid_name"])] = video_cues
         except (KeyError, TypeError, ValueError):
             raise UserError(f"{where}: expected `vid_name`, and `sub` as a list of text, start and end") from None
     return cues
@@ -52,46 +57,63 @@ def tidy(cues: Iterable[tuple[str, float, float]], origin: str) -> list[Line]:
     if is_telemetry([text for text, _, _ in cues]):
         return []
     lines: list[Line] = []
-    shown: list[str] = []
+    previous_rows: list[str] = []
     for text, start_s, end_s in cues:
         if len(text) > limits.SUBTITLE_LINE_CHARACTERS:
             raise UserError(f"{origin}: the cue at {start_s:g} s is over {limits.SUBTITLE_LINE_CHARACTERS} characters")
-        if "<" in text or "{" in text:
-            text = MARKUP.sub("", VOICE.sub(r"\1: ", re.sub(r"(?i)<br\s*/?>", "\n", text)))
-        rows = [row for part in CONTROL.sub("", html.unescape(text)).split("\n") if (row := " ".join(part.split()))]
+        rows = _plain_rows(text)
         if not rows:
             continue
-        follows = bool(lines) and start_s <= lines[-1].end_s + 0.05
-        repeated = max((n for n in range(1, len(rows) + 1) if follows and shown[-n:] == rows[:n]), default=0)
-        if repeated < len(rows):
-            lines.append(Line(" ".join(rows[repeated:]), start_s, max(start_s, end_s)))
+        follows_at_once = bool(lines) and start_s <= lines[-1].end_s + 0.05
+        new_rows = _without_repeats(rows, previous_rows) if follows_at_once else rows
+        if new_rows:
+            lines.append(Line(" ".join(new_rows), start_s, max(start_s, end_s)))
         else:
             lines[-1] = lines[-1]._replace(end_s=max(end_s, lines[-1].end_s))
-        shown = rows
+        previous_rows = rows
     return lines
+
+
+def _plain_rows(text: str) -> list[str]:
+    if "<" in text or "{" in text:
+        text = LINE_BREAK.sub("\n", text)
+        text = VOICE.sub(r"\1: ", text)
+        text = MARKUP.sub("", text)
+    text = CONTROL.sub("", html.unescape(text))
+    rows = [" ".join(row.split()) for row in text.split("\n")]
+    return [row for row in rows if row]
+
+
+def _without_repeats(rows: list[str], previous_rows: list[str]) -> list[str]:
+    """A rolling caption begins with the last rows of the one before."""
+    for count in range(len(rows), 0, -1):
+        if rows[:count] == previous_rows[-count:]:
+            return rows[count:]
+    return rows
 
 
 def is_telemetry(texts: Sequence[str]) -> bool:
     """Drones, dashcams and camcorders save their position, exposure or clock as cues that are mostly numbers."""
-    texts = texts if any(NUMBER.search(text) for text in texts[:3]) else []
+    if not any(NUMBER.search(text) for text in texts[:3]):
+        return False
+
+    def is_measurement(text: str) -> bool:
+        numbers, words = len(NUMBER.findall(text)), len(WORD.findall(text))
+        return bool(POSITION.search(text)) or (len(texts) > 2 and numbers >= max(4, words / 2))
+
     sample = [MARKUP.sub("", text[:1000]) for text in texts[:: len(texts) // 20 + 1]]
-    readings = [
-        POSITION.search(text)
-        or (len(texts) > 2 and len(NUMBER.findall(text)) >= max(4, len(re.findall(r"[^\W\d]+", text)) / 2))
-        for text in sample
-    ]
-    return sum(map(bool, readings)) > len(sample) / 2
+    return sum(is_measurement(text) for text in sample) > len(sample) / 2
 
 
 def write_subtitles(lines: Iterable[tuple[str, float, float]], format: Literal["srt", "vtt"]) -> str:
     """pysubs2 would take braces and backslashes in the text for commands."""
     from pysubs2.formats import get_format_class
 
-    stamp: Any = get_format_class(format)
+    writer: Any = get_format_class(format)
     blocks = ["WEBVTT\n"] if format == "vtt" else []
     for number, (text, *times) in enumerate(lines, 1):
         text = html.escape(text, quote=False) if format == "vtt" else text.replace("-->", "->")
-        timing = " --> ".join(stamp.ms_to_timestamp(round(1000 * time_s)) for time_s in times)
+        timing = " --> ".join(writer.ms_to_timestamp(round(1000 * time_s)) for time_s in times)
         blocks.append(f"{number}\n{timing}\n{' '.join(text.split())}\n")
     return "\n".join(blocks)
 
@@ -118,25 +140,37 @@ def _timed_cues(text: str, path: Path) -> list[tuple[str, float, float]]:
     """The cues of SRT or VTT. pysubs2 would take VTT's cue names and notes, and a cue with a broken time, for text."""
     rows = text.split("\n")
     is_vtt = text.lstrip().startswith("WEBVTT")
-    timings = {index: match for index, row in enumerate(rows) if ">" in row and (match := TIMING.fullmatch(row))}
+    timings = {}
     for index, row in enumerate(rows):
-        if index not in timings and re.match(r"\s*[\d:.,]*\d\s*-->|\s*-->\s*\d", row):
+        if ">" not in row:
+            continue
+        if match := TIMING.fullmatch(row):
+            timings[index] = match.groups()
+        elif BROKEN_TIMING.match(row):
             raise UserError(f"{path}:{index + 1}: `{row.strip()[:60]}` is not a valid time range")
     if not timings and not is_vtt:
         raise UserError(f"{path}: no cue times found; subtitles must be SRT, VTT or ASS")
+
     cues = []
-    for index, following in itertools.pairwise([*timings, len(rows)]):
-        body = rows[index + 1 : following]
-        if following < len(rows) and body and body[-1].strip().isdigit() and not is_vtt:
+    for index, next_index in itertools.pairwise([*timings, len(rows)]):
+        body = rows[index + 1 : next_index]
+        ends_in_next_number = next_index < len(rows) and body and body[-1].strip().isdigit()
+        if ends_in_next_number and not is_vtt:
             body.pop()
-        for offset, row in enumerate(body[1:-1], 1):
-            if row.strip().isdigit() and not body[offset - 1].strip() and body[offset + 1].strip():
-                raise UserError(f"{path}:{index + offset + 2}: cue {row.strip()} has no time range")
-        if is_vtt:
-            body = itertools.takewhile(bool, body)
-        times = timings[index].groups()
+        _check_for_untimed_cue(body, path, first_line=index + 2)
+        if is_vtt and "" in body:  # Notes and the next cue's name follow an empty row.
+            body = body[: body.index("")]
+        times = timings[index]
         cues.append(("\n".join(body), _seconds(*times[:4]), _seconds(*times[4:])))
     return cues
+
+
+def _check_for_untimed_cue(body: list[str], path: Path, first_line: int) -> None:
+    """A number between an empty row and a text begins a cue that has lost its times."""
+    for index in range(1, len(body) - 1):
+        before, row, after = (text.strip() for text in body[index - 1 : index + 2])
+        if row.isdigit() and not before and after:
+            raise UserError(f"{path}:{first_line + index}: cue {row} has no time range")
 
 
 def _seconds(hours: str | None, minutes: str, seconds: str, fraction: str | None) -> float:
