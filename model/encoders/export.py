@@ -13,11 +13,12 @@ from ...base import platform
 from .exported import ABOUT, GRAPH, UNSUPPORTED, Exported
 from .hub import Model
 from .picture import PictureEncoder
+from .saved_tokenizer import SavedTokenizer
 from .sentences import SentenceEncoder
 from .texts import TextEncoder
-from .tokens import SavedTokenizer
 
-TRIALS = [
+ENCODERS = {"PictureEncoder": PictureEncoder, "SentenceEncoder": SentenceEncoder}
+TRIAL_TEXTS = [
     "",
     "A dog",
     " Zoë’s  café_bar: “closed” &amp; EMPTY, 42 times!",
@@ -34,35 +35,55 @@ def export(encoder: TextEncoder, target: Path) -> None:
             return
         for outdated in target.parent.glob("*/"):
             shutil.rmtree(outdated)
-        (draft := target.with_name("unfinished")).mkdir()
+        draft = target.with_name("unfinished")
+        draft.mkdir()
         try:
-            _write(encoder, draft)
-            exported = Exported(draft)
-            for texts in (TRIALS, TRIALS[1:2]):
-                np.testing.assert_allclose(exported.embed(texts), encoder.loaded.embed(texts), atol=1e-4)
-        except (OSError, MemoryError):
-            shutil.rmtree(draft)
-            raise
-        except Exception as error:
-            shutil.rmtree(draft)
-            draft.mkdir()
-            (draft / UNSUPPORTED).write_text(repr(error))
-        draft.rename(target)
+            problem = _try_export(encoder, draft)
+            if problem:
+                target.mkdir()
+                (target / UNSUPPORTED).write_text(problem, "utf-8")
+            else:
+                draft.rename(target)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+
+
+def _try_export(encoder: TextEncoder, folder: Path) -> str | None:
+    """Why this model cannot be exported, or None. No file is open afterwards, so Windows can rename the folder."""
+    try:
+        _write(encoder, folder)
+        exported = Exported(folder)
+        for texts in (TRIAL_TEXTS, ["A dog"]):
+            np.testing.assert_allclose(exported.embed(texts), encoder.loaded.embed(texts), atol=1e-4)
+    except (OSError, MemoryError):  # These may pass.
+        raise
+    except Exception as error:
+        return repr(error)
+    return None
 
 
 def _write(encoder: TextEncoder, folder: Path) -> None:
     loaded = encoder.loaded
-    tokenizer, style = loaded.plain_tokenizer()
+    tokenizer, cleaning_style = loaded.plain_tokenizer()
     SavedTokenizer.save(tokenizer, folder)
-    ids = torch.ones(2, tokenizer.padding["length"] if tokenizer.padding else 8, dtype=torch.long)
-    free = dict.fromkeys([0] if tokenizer.padding else [0, 1], torch.export.Dim.AUTO)
-    program = torch.export.export(loaded.text, (ids, ids.clone()), dynamic_shapes=(free, free))
-    torch.onnx.export(program, f=folder / GRAPH, input_names=["ids", "mask"], external_data=True, optimize=False)
+
+    any_size = torch.export.Dim.AUTO
+    if tokenizer.padding:
+        ids = torch.ones(2, tokenizer.padding["length"], dtype=torch.long)
+        shape = {0: any_size}
+    else:
+        ids = torch.ones(2, 8, dtype=torch.long)
+        shape = {0: any_size, 1: any_size}
+    program = torch.export.export(loaded.text, (ids, ids.clone()), dynamic_shapes=(shape, shape))
+    torch.onnx.export(
+        program, f=folder / GRAPH, input_names=["ids", "mask"], external_data=True, optimize=False, verbose=False
+    )
+
     known = dict(zip(encoder.recurring, loaded.embed(encoder.recurring).tolist(), strict=True))
-    (folder / ABOUT).write_text(json.dumps({"width": loaded.width, "clean": style, "known": known}))
+    (folder / ABOUT).write_text(json.dumps({"width": loaded.width, "clean": cleaning_style, "known": known}), "utf-8")
 
 
 if __name__ == "__main__":
     platform.lower_priority()
-    kind = {kind.__name__: kind for kind in (PictureEncoder, SentenceEncoder)}[sys.argv[1]]
-    export(kind(Model(sys.argv[2])), Path(sys.argv[3]))
+    encoder_class, model_folder, export_folder = sys.argv[1:]
+    export(ENCODERS[encoder_class](Model(model_folder)), Path(export_folder))

@@ -8,17 +8,25 @@ from pathlib import Path
 
 import numpy as np
 
-GRAPH, ABOUT, UNSUPPORTED = "model.onnx", "about.json", "unsupported.txt"
+from ...base.errors import is_our_bug
+
+GRAPH = "model.onnx"
+ABOUT = "about.json"
+"""The vectors' width, how texts are cleaned, and the vectors of the encoder's recurring texts."""
+UNSUPPORTED = "unsupported.txt"
+"""It stands in place of an export that failed, and says why."""
 
 
 class Exported:
     def __init__(self, folder: Path) -> None:
         import onnxruntime
 
-        from .tokens import SavedTokenizer
+        from .saved_tokenizer import SavedTokenizer
 
         about = json.loads((folder / ABOUT).read_bytes())
-        self._width, self._style, self._known = about["width"], about["clean"], about["known"]
+        self._width = about["width"]
+        self._cleaning_style = about["clean"]
+        self._known_vectors = about["known"]
         self._tokenizer = SavedTokenizer(folder)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = int(os.environ.get("OMP_NUM_THREADS") or 0)
@@ -34,26 +42,29 @@ class Exported:
             return None
         try:
             return Exported(folder)
-        except Exception:  # The errors of ONNX Runtime and of tokenizers have no narrower class in common.
-            shutil.rmtree(folder, ignore_errors=True)
-            return None
+        except Exception as error:  # The errors of ONNX Runtime and of tokenizers have no narrower class in common.
+            if is_our_bug(error):
+                raise
+        shutil.rmtree(folder, ignore_errors=True)
+        return None
 
     def embed(self, texts: Sequence[str]) -> np.ndarray:
         from .tokens import in_batches
 
-        new = [text for text in texts if text not in self._known]
-        vectors = in_batches([row.ids for row in self._encode(new)], self._run, self._width)
-        found = self._known | dict(zip(new, vectors, strict=True))
-        return np.array([found[text] for text in texts], np.float32).reshape(-1, self._width)
+        new_texts = [text for text in texts if text not in self._known_vectors]
+        new_vectors = in_batches([encoding.ids for encoding in self._encode(new_texts)], self._run, self._width)
+        vectors = self._known_vectors | dict(zip(new_texts, new_vectors, strict=True))
+        return np.array([vectors[text] for text in texts], np.float32).reshape(-1, self._width)
 
     def are_cut(self, texts: Sequence[str]) -> list[bool]:
-        return [bool(row.overflowing) for row in self._encode(texts)]
+        return [bool(encoding.overflowing) for encoding in self._encode(texts)]
 
     def _encode(self, texts: Sequence[str]) -> list:
         from .tokens import cleaned
 
-        return self._tokenizer.encode([cleaned(text, self._style) for text in texts]) if texts else []
+        return self._tokenizer.encode([cleaned(text, self._cleaning_style) for text in texts]) if texts else []
 
     def _run(self, ids: np.ndarray, mask: np.ndarray) -> np.ndarray:
-        given = {"ids": ids, "mask": mask}
-        return np.asarray(self._session.run(None, {i.name: given[i.name] for i in self._session.get_inputs()})[0])
+        available = {"ids": ids, "mask": mask}
+        inputs = {graph_input.name: available[graph_input.name] for graph_input in self._session.get_inputs()}
+        return np.asarray(self._session.run(None, inputs)[0])

@@ -1,11 +1,12 @@
 """Where a pretrained model's files are."""
 
 import contextlib
+import errno
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...base.errors import UserError
+from ...base.errors import UserError, first_line
 
 
 @dataclass(frozen=True)
@@ -22,11 +23,14 @@ class Model:
         """
         folder = self._fetch(files)
         missing = [file for file in files if "*" not in file and not (folder / file).is_file()]
-        if not missing and weights and not any(any(self._fetch([kind]).glob(kind)) for kind in weights):
-            missing = [weights[0]]
         if missing:
             raise UserError(f"the model {self.name} lacks {', '.join(missing)}")
+        if weights and not any(self._has(pattern) for pattern in weights):
+            raise UserError(f"the model {self.name} lacks {weights[0]}")
         return folder
+
+    def _has(self, pattern: str) -> bool:
+        return any(self._fetch([pattern]).glob(pattern))
 
     def _fetch(self, patterns: Sequence[str]) -> Path:
         if not self.commit:
@@ -53,12 +57,36 @@ def current_commit(name: str, revision: str) -> str:
 
 @contextlib.contextmanager
 def fetching(name: str) -> Iterator[None]:
-    """Turns a failure to download or read the model `name` into a message."""
+    """Turns a failure to download or read the model `name` into a message with advice that fits its cause."""
     from huggingface_hub.errors import RevisionResolutionError
+    from huggingface_hub.utils import httpx
 
     try:
         yield
-    except (OSError, ValueError, RevisionResolutionError) as error:
-        cause = str(error).strip().partition("\n")[0]
-        cure = "check its name, and run `hf auth login` if it is gated, or give a local folder"
-        raise UserError(f"cannot get the model {name} ({cause}); {cure}") from error
+    except (OSError, ValueError, RevisionResolutionError, httpx.TransportError) as error:
+        cause = error
+        while cause.__cause__ and not _advice(cause):
+            cause = cause.__cause__
+        advice = _advice(cause)
+        if advice is None:
+            cause, advice = error, "check its name and its files"
+        raise UserError(f"cannot get the model {name} ({first_line(cause)}); {advice}") from error
+
+
+def _advice(error: BaseException) -> str | None:
+    from huggingface_hub import constants, errors
+    from huggingface_hub.utils import httpx
+
+    if isinstance(error, errors.OfflineModeIsEnabled):
+        return "it has not been downloaded yet, so unset HF_HUB_OFFLINE once, or give a local folder"
+    if isinstance(error, httpx.TransportError):
+        return f"{constants.ENDPOINT} cannot be reached, so connect to the network once, or give a local folder"
+    if isinstance(error, errors.RevisionNotFoundError):
+        return "check its revision"
+    if isinstance(error, errors.HfHubHTTPError):
+        if error.response.status_code in (401, 403, 404):
+            return "check its name, and run `hf auth login` if it is gated, or give a local folder"
+        return "the hub is failing, so try again later, or give a local folder"
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EROFS, errno.EACCES):
+        return f"{constants.HF_HUB_CACHE} cannot be written, so make room there, or set HF_HOME to another folder"
+    return None

@@ -36,13 +36,13 @@ class PictureEncoder(TextEncoder):
         except (ValueError, KeyError, TypeError) as error:
             raise UserError(f"the {CONFIG} of {model.name} describes no model of pictures ({error!r})") from error
         self.image_size: int = max(height, width)
-        own = config.get("preprocess_cfg", {})
+        preprocessing = config.get("preprocess_cfg", {})
         self.prepare = Framing(
             width,
             height,
-            own.get("resize_mode", "shortest"),
-            own.get("interpolation", "bicubic"),
-            own.get("fill_color", 0),
+            preprocessing.get("resize_mode", "shortest"),
+            preprocessing.get("interpolation", "bicubic"),
+            preprocessing.get("fill_color", 0),
         )
 
     def embed_images(self, images: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Embeds texts with a model's library the first time, and from then on with a copy that starts quickly."""
+"""Embeds texts with a model's library the first time, and from then on with an export that starts quickly."""
 
 import atexit
 import hashlib
@@ -14,12 +14,12 @@ from .exported import UNSUPPORTED, Exported
 from .hub import Model
 
 EXPORT_VERSION = 1
-FEW = 32
+FEW_TEXTS = 32
 """A GPU repays loading the library only for more texts than this."""
 
 
 class TextEncoder:
-    """The model is loaded when it is first used. `device` is asked only then, because that imports torch."""
+    """The model is loaded when it is first used. `device` is asked only then, because that may import torch."""
 
     recurring: ClassVar[Sequence[str]] = ()
     """Texts that every start needs. The export holds their vectors."""
@@ -27,38 +27,53 @@ class TextEncoder:
     """The model as its library runs it."""
 
     def __init__(self, model: Model, folder: Path, device: Callable[[], str]) -> None:
-        from huggingface_hub import constants
-
-        self.model, self.folder, self.device = model, folder, device
-        files = [] if model.commit else sorted(file for file in folder.rglob("*") if file.is_file())
-        state = [EXPORT_VERSION, model.commit, [(file.name, file.stat().st_ctime_ns) for file in files]]
-        place = _short([type(self).__name__, model if model.commit else folder.resolve()])
-        self.export_folder = Path(
-            constants.HF_ASSETS_CACHE, "mamba-vmr", f"{Path(model.name).name}-{place}", _short(state)
-        )
+        self.model = model
+        self.folder = folder
+        self.device = device
+        self.export_folder = self._choose_export_folder()
         self._exported: Exported | None = None
         self._exporter: subprocess.Popen | None = None
 
     def embed(self, texts: Sequence[str]) -> np.ndarray:
         """A unit vector for each text."""
-        if self.exported and (len(texts) <= FEW or self.device() == "cpu"):
+        if self.exported and (len(texts) <= FEW_TEXTS or self.device() == "cpu"):
             return self.exported.embed(texts)
         vectors = self.loaded.embed(texts)
-        if not (self.exported or self._exporter or (self.export_folder / UNSUPPORTED).exists()):
-            # Tracing a model patches PyTorch for every thread, so another process does it.
-            command = [sys.executable, "-P", "-m", f"{__package__}.export", type(self).__name__, self.folder]
-            quiet = subprocess.DEVNULL
-            self._exporter = subprocess.Popen([*command, self.export_folder], stdin=quiet, stdout=quiet, stderr=quiet)
-            atexit.register(_finish, self._exporter, self.model.name)
+        if not self.exported and not self._exporter and not (self.export_folder / UNSUPPORTED).exists():
+            self._start_export()
         return vectors
 
     @property
     def exported(self) -> Exported | None:
-        self._exported = self._exported or Exported.find(self.export_folder)
+        if self._exported is None:
+            self._exported = Exported.find(self.export_folder)
         return self._exported
 
+    def _choose_export_folder(self) -> Path:
+        """A folder for the model, and in it one for the present state of its files."""
+        from huggingface_hub import constants
 
-def _finish(exporter: subprocess.Popen, name: str) -> None:
+        if self.model.commit:
+            source, files = self.model, []
+        else:
+            source, files = self.folder.resolve(), sorted(file for file in self.folder.rglob("*") if file.is_file())
+        name = f"{Path(self.model.name).name}-{_short_hash([type(self).__name__, source])}"
+        state = [EXPORT_VERSION, self.model.commit, [(file.name, _changed_ns(file)) for file in files]]
+        return Path(constants.HF_ASSETS_CACHE, "mamba-vmr", name, _short_hash(state))
+
+    def _start_export(self) -> None:
+        """Tracing a model patches PyTorch for every thread, so another process does it. It may fail unnoticed."""
+        arguments = [type(self).__name__, self.folder, self.export_folder]
+        self._exporter = subprocess.Popen(
+            [sys.executable, "-P", "-m", f"{__package__}.export", *arguments],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+        )
+        atexit.register(_wait_for_export, self._exporter, self.model.name)
+
+
+def _wait_for_export(exporter: subprocess.Popen, name: str) -> None:
     if exporter.poll() is None and sys.stderr.isatty():
         print(f"Preparing {name} to start quickly from now on", file=sys.stderr)
     try:
@@ -67,5 +82,11 @@ def _finish(exporter: subprocess.Popen, name: str) -> None:
         exporter.terminate()
 
 
-def _short(content: object) -> str:
+def _changed_ns(file: Path) -> int:
+    """On Windows `st_ctime` is when the file was created, and only `st_mtime` shows an edit."""
+    stat = file.stat()
+    return max(stat.st_ctime_ns, stat.st_mtime_ns)
+
+
+def _short_hash(content: object) -> str:
     return hashlib.sha256(repr(content).encode()).hexdigest()[:12]

@@ -12,46 +12,56 @@ import torch.nn.functional as F
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 
-from ...base.errors import UserError
+from ...base.errors import UserError, first_line, is_our_bug
 from .tokens import in_batches
 
 SENTENCE_TOKENS = 128
 CPU_PICTURES = 8
 """In one pass. The activations of more leave the processor's cache."""
+GPU_PICTURES = 256
+CAUSAL_TEXT_CONFIG = {"context_length", "vocab_size", "width", "heads", "layers"}
+"""A text tower with no other settings than these is CLIP's."""
 
 
 class OpenClip:
     def __init__(self, name: str, folder: Path, device: str) -> None:
         import open_clip
 
-        self.name, self.folder, self.device, self._place = name, folder, device, f"local-dir:{folder}"
+        self.name = name
+        self.folder = folder
+        self.device = device
+        self._source = f"local-dir:{folder}"
         with _loading(name), _MappedWeights():
-            self._model: Any = open_clip.create_model(self._place, force_custom_text=True, require_pretrained=True)
+            self._model: Any = open_clip.create_model(self._source, force_custom_text=True, require_pretrained=True)
         self._model.eval().requires_grad_(False)
-        config: Any = open_clip.get_model_config(self._place)
-        self.width, self._text_config = config["embed_dim"], config.get("text_cfg", {})
+        config: Any = open_clip.get_model_config(self._source)
+        self.width = config["embed_dim"]
+        self._text_config = config.get("text_cfg", {})
         # Where a token sees only those before it and the end token is the result, padding changes nothing.
-        plain = {"context_length", "vocab_size", "width", "heads", "layers"}
-        self._needs_padding = not self._text_config or not plain.issuperset(self._text_config)
+        self._needs_padding = not self._text_config or not CAUSAL_TEXT_CONFIG.issuperset(self._text_config)
 
     @torch.no_grad()
     def embed_images(self, images: np.ndarray) -> np.ndarray:
         visual, half = self._visual
-        mean, std = (torch.tensor(visual.preprocess_cfg[name], device=self.device) * 255 for name in ("mean", "std"))
+        mean = torch.tensor(visual.preprocess_cfg["mean"], device=self.device) * 255
+        std = torch.tensor(visual.preprocess_cfg["std"], device=self.device) * 255
+        batch_size = CPU_PICTURES if self.device == "cpu" else GPU_PICTURES
         vectors = []
-        for part in torch.tensor(images, device=self.device).split(CPU_PICTURES if self.device == "cpu" else 256):
-            pixels = part.float().sub_(mean).div_(std).permute(0, 3, 1, 2)
+        for batch in torch.tensor(images, device=self.device).split(batch_size):
+            pixels = batch.float().sub_(mean).div_(std).permute(0, 3, 1, 2)
             with torch.autocast(self.device, half, enabled=half is not None):
                 vectors.append(self._model.encode_image(pixels, normalize=False).float())
         return F.normalize(torch.cat(vectors)).cpu().numpy()
 
     @torch.no_grad()
     def embed(self, texts: Sequence[str]) -> np.ndarray:
+        def run(ids: np.ndarray, _mask: np.ndarray) -> np.ndarray:
+            return self.text(torch.tensor(ids, device=self.device)).cpu().numpy()
+
         rows = self._tokenizer(list(texts)).tolist() if texts else []
-        rows = rows if self._needs_padding else [row[: np.argmax(row) + 1] for row in rows]
-        return in_batches(
-            rows, lambda ids, _: self.text(torch.tensor(ids, device=self.device)).cpu().numpy(), self.width
-        )
+        if not self._needs_padding:
+            rows = [row[: np.argmax(row) + 1] for row in rows]  # The end token has the highest id.
+        return in_batches(rows, run, self.width)
 
     def are_cut(self, texts: Sequence[str]) -> list[bool]:
         tokenizer = self._tokenizer
@@ -59,38 +69,44 @@ class OpenClip:
 
     @functools.cached_property
     def text(self) -> nn.Module:
-        return _Vectors(
-            getattr(self._model, "text", self._model).to(self.device), lambda _, ids, mask: self._model.encode_text(ids)
-        )
+        tower = getattr(self._model, "text", self._model).to(self.device)
+        return _Vectors(tower, lambda _tower, ids, _mask: self._model.encode_text(ids))
 
     def plain_tokenizer(self) -> tuple[Tokenizer, str]:
         """The tokenizer without open_clip, and the style in which texts are cleaned for it."""
-        own = self._tokenizer
-        if from_hub := hasattr(own, "tokenizer"):
-            plain = _copy(own.tokenizer.backend_tokenizer, own.context_length)
+        wrapper = self._tokenizer
+        if hasattr(wrapper, "tokenizer"):  # It wraps one of transformers'.
+            tokenizer = wrapper.tokenizer.backend_tokenizer
+            pad_id = wrapper.pad_token_id
+            default_style = "whitespace"
         else:
-            plain = _copy(Tokenizer.from_file(str(self.folder / "tokenizer.json")), own.context_length)
+            tokenizer = Tokenizer.from_file(str(self.folder / "tokenizer.json"))
+            pad_id = 0
+            default_style = "lower"
+        plain = _copy(tokenizer, wrapper.context_length)
         if self._needs_padding:
-            plain.enable_padding(length=own.context_length, pad_id=own.pad_token_id if from_hub else 0)
-        return plain, self._text_config.get("tokenizer_kwargs", {}).get("clean", "whitespace" if from_hub else "lower")
+            plain.enable_padding(length=wrapper.context_length, pad_id=pad_id)
+        return plain, self._text_config.get("tokenizer_kwargs", {}).get("clean", default_style)
 
     @functools.cached_property
     def _tokenizer(self) -> Any:
         import open_clip
 
         with _loading(self.name):
-            return open_clip.get_tokenizer(self._place)
+            return open_clip.get_tokenizer(self._source)
 
     @functools.cached_property
     def _visual(self) -> tuple[Any, torch.dtype | None]:
         """Products run in half precision. The patches and the residual stream do not: a dark frame would be lost."""
-        visual, half = self._model.visual.to(self.device), half_precision(self.device)
+        visual = self._model.visual.to(self.device)
+        half = half_precision(self.device)
         if half:
             for name, weight in visual.named_parameters():
                 if weight.ndim == 2 and name.endswith("weight") and "emb" not in name:
                     weight.data = weight.data.to(half)
-            if first := next((layer for layer in visual.modules() if isinstance(layer, nn.Conv2d)), None):
-                first.forward = torch.autocast(self.device, enabled=False)(first.forward)
+            patches = next((layer for layer in visual.modules() if isinstance(layer, nn.Conv2d)), None)
+            if patches is not None:
+                patches.forward = torch.autocast(self.device, enabled=False)(patches.forward)
         return visual, half
 
 
@@ -119,7 +135,7 @@ class Sentences:
 
 def half_precision(device: str) -> torch.dtype | None:
     """The 16-bit type that the hardware multiplies in. Emulating one is slower than float32."""
-    if device == "cuda":
+    if device in ("cuda", "mps"):
         return torch.float16
     return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else None
 
@@ -129,7 +145,8 @@ class _Vectors(nn.Module):
 
     def __init__(self, tower: nn.Module, run: Callable[[Any, Tensor, Tensor | None], Tensor]) -> None:
         super().__init__()
-        self.tower, self.run = tower, run
+        self.tower = tower
+        self.run = run
 
     def forward(self, ids: Tensor, mask: Tensor | None = None) -> Tensor:
         return F.normalize(self.run(self.tower, ids, mask))
@@ -144,9 +161,11 @@ class _MappedWeights(torch.overrides.TorchFunctionMode):
     RANDOM_FILLS = ("normal_", "uniform_", "kaiming_uniform_", "erfinv_", "mul_", "add_", "clamp_")
 
     def __torch_function__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
-        target, name = args[0] if args else (kwargs or {}).get("tensor"), getattr(func, "__name__", "")
+        kwargs = kwargs or {}
+        name = getattr(func, "__name__", "")
+        target = args[0] if args else kwargs.get("tensor")
         if not isinstance(target, nn.Parameter) or name not in ("copy_", *self.RANDOM_FILLS):
-            return func(*args, **(kwargs or {}))
+            return func(*args, **kwargs)
         if name == "copy_":
             target.data = args[1].to(target.dtype).expand_as(target).contiguous()
         return target
@@ -157,7 +176,9 @@ def _loading(name: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # Each file format and library has error classes of its own.
-        raise UserError(f"cannot load the model {name}: {str(error).strip().partition(chr(10))[0]}") from error
+        if is_our_bug(error):
+            raise
+        raise UserError(f"cannot load the model {name}: {first_line(error)}") from error
 
 
 def _copy(tokenizer: Tokenizer, tokens: int) -> Tokenizer:

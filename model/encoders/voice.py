@@ -8,7 +8,7 @@ RATE = 16000
 FRAME = 512
 """The samples that share one verdict: 32 ms."""
 STRETCH_S = 128
-"""The sound that is judged, and then heard, in one batch: a whole number of frames."""
+"""The sound that is judged, and then transcribed, in one batch: a whole number of frames."""
 
 
 class VoiceDetector:
@@ -24,9 +24,11 @@ class VoiceDetector:
 
     def voiced(self, frames: np.ndarray) -> np.ndarray:
         """Which of `frames`, (count, FRAME), hold a voice. Clicks and the shortest pauses are smoothed away."""
-        voiced, chances = np.zeros(len(frames), bool), self._model.audio_forward(frames.ravel())
-        for span in self._spans(chances.tolist(), speech_pad_ms=0):
-            own = slice(span["start"] // FRAME, span["end"] // FRAME)
+        probabilities = self._model.audio_forward(frames.ravel())
+        voiced = np.zeros(len(frames), bool)
+        for span in self._spans(probabilities.tolist(), speech_pad_ms=0):
+            span_frames = slice(span["start"] // FRAME, span["end"] // FRAME)
+            is_long = span["end"] - span["start"] > RATE / 2
             # A short, unsure one is more often a gasp or a note than a word.
-            voiced[own] = span["end"] - span["start"] > RATE / 2 or chances[own].mean() > 0.75
+            voiced[span_frames] = is_long or probabilities[span_frames].mean() > 0.75
         return voiced

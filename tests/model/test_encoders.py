@@ -14,8 +14,9 @@ from mamba_vmr.model.encoders.export import export
 from mamba_vmr.model.encoders.framing import Framing
 from mamba_vmr.model.encoders.hub import Model
 from mamba_vmr.model.encoders.picture import PictureEncoder
+from mamba_vmr.model.encoders.saved_tokenizer import SavedTokenizer
 from mamba_vmr.model.encoders.sentences import SentenceEncoder
-from mamba_vmr.model.encoders.tokens import SavedTokenizer, cleaned
+from mamba_vmr.model.encoders.tokens import cleaned
 from mamba_vmr.search import Library
 from mamba_vmr.tasks.engine.models import pinned
 from mamba_vmr.tasks.engine.settings import Settings
@@ -190,3 +191,10 @@ def test_a_repeated_search_needs_no_network_and_none_of_the_slow_libraries(tmp_p
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "ball.mp4" in done.stdout and "onnxruntime" in imported
     assert not imported & {"torch", "open_clip", "transformers", "sklearn"}
+
+
+def test_a_call_that_a_library_no_longer_takes_is_not_a_damaged_model(tmp_path, monkeypatch):
+    encoder = PictureEncoder(Model(str(save_encoder(tmp_path / "model"))))
+    monkeypatch.setattr(open_clip, "create_model", lambda name: None)
+    with pytest.raises(TypeError, match="unexpected keyword"):
+        encoder.embed_texts(["a"])
