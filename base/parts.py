@@ -10,11 +10,18 @@ import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from .errors import UserError
 
-_imported: dict[str, dict[str, tuple[Path, str]]] = {}
-"""For each part, the files of its modules and their hashes, as this process imported them."""
+
+class _Source(NamedTuple):
+    file: Path
+    hash: str
+
+
+_imported: dict[str, dict[str, _Source]] = {}
+"""For each part, its modules by name, as this process imported them."""
 
 
 class PartError(UserError):
@@ -30,9 +37,9 @@ def blaming(setting: str, name: str) -> Iterator[None]:
     """Whatever goes wrong within becomes one line that names the part."""
     try:
         yield
+    except PartError:
+        raise
     except (Exception, SystemExit) as error:
-        if isinstance(error, PartError):
-            raise
         cause = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
         raise PartError(f"{setting} {name}: {cause.splitlines()[0]}") from error
 
@@ -42,7 +49,8 @@ def load_part(name: str) -> type:
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
     module, _, attribute = name.partition(":")
-    if not isinstance(part := getattr(importlib.import_module(module), attribute), type):
+    part = getattr(importlib.import_module(module), attribute)
+    if not isinstance(part, type):
         raise UserError("it is not a class")
     return part
 
@@ -50,39 +58,63 @@ def load_part(name: str) -> type:
 def part_identity(setting: str, name: str) -> dict[str, str]:
     """The hashes of the part's code, for keys. Code that has changed since it was imported is imported again."""
     with blaming(setting, name):
-        known = _imported.get(name, {})
-        if any(not file.exists() or _hash(file) != value for file, value in known.values()):
-            for module, (file, _) in _imported.pop(name).items():
-                sys.modules.pop(module, None)
-                # Python would miss an edit that keeps the size, within the same second.
-                Path(importlib.util.cache_from_source(str(file))).unlink(missing_ok=True)
+        if any(_has_changed(source) for source in _imported.get(name, {}).values()):
+            _forget(name)
         if name not in _imported:
             importlib.invalidate_caches()
             load_part(name)
-            _imported[name] = {module: (file, _hash(file)) for module, file in _sources(name).items()}
-        return {module: value for module, (_, value) in _imported[name].items()}
+            files = _module_files(name.partition(":")[0])
+            _imported[name] = {module: _Source(file, _hash(file)) for module, file in files.items()}
+        return {module: source.hash for module, source in _imported[name].items()}
 
 
-def _sources(name: str) -> dict[str, Path]:
-    """The part's module and, in turn, the user's modules that it imports: those of its package or beside it."""
-    start = name.partition(":")[0]
-    file, package = Path(sys.modules[start].__file__ or ""), start.partition(".")[0]
-    root = file.parents[start.count(".") + (file.stem == "__init__")]
-    installed = root.name in ("site-packages", "dist-packages")
-    found, wanted = {}, [start]
-    while wanted:
-        module = wanted.pop()
-        if not module or module in found or (installed and module.partition(".")[0] != package):
+def _has_changed(source: _Source) -> bool:
+    return not source.file.exists() or _hash(source.file) != source.hash
+
+
+def _forget(name: str) -> None:
+    for module, source in _imported.pop(name).items():
+        sys.modules.pop(module, None)
+        # Python would miss an edit that keeps the size, within the same second.
+        Path(importlib.util.cache_from_source(str(source.file))).unlink(missing_ok=True)
+
+
+def _module_files(first_module: str) -> dict[str, Path]:
+    """That module and, in turn, the user's modules that it imports: those of its package or beside it.
+
+    Python's own `modulefinder` cannot do this: it fails on a package without an `__init__.py`.
+    """
+    root = _import_root(first_module)
+    is_installed = root.name in ("site-packages", "dist-packages")
+    top_package = first_module.partition(".")[0]
+    files = {}
+    waiting = [first_module]
+    while waiting:
+        module = waiting.pop()
+        is_other_library = is_installed and module.partition(".")[0] != top_package
+        if not module or module in files or is_other_library:
             continue
-        parent, path = module.rpartition(".")[0], root.joinpath(*module.split("."))
-        wanted.append(parent)
-        if file := next(filter(Path.is_file, [path / "__init__.py", path.with_suffix(".py")]), None):
-            found[module] = file
-            wanted += _imports(file, module if file.stem == "__init__" else parent)
-    return found
+        parent = module.rpartition(".")[0]
+        waiting.append(parent)
+        path = root.joinpath(*module.split("."))
+        if (path / "__init__.py").is_file():
+            files[module] = path / "__init__.py"
+            waiting += _imports(files[module], package=module)
+        elif path.with_suffix(".py").is_file():
+            files[module] = path.with_suffix(".py")
+            waiting += _imports(files[module], package=parent)
+    return files
+
+
+def _import_root(module: str) -> Path:
+    """The folder on Python's path in which an imported module was found."""
+    file = Path(sys.modules[module].__file__ or "")
+    path = file.parent if file.stem == "__init__" else file
+    return path.parents[module.count(".")]
 
 
 def _imports(file: Path, package: str) -> Iterator[str]:
+    """The full names of all that the file imports, whether they are modules or not."""
     for node in ast.walk(ast.parse(file.read_bytes())):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)

@@ -21,7 +21,7 @@ def say(message: object) -> None:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def print_json(value: Any) -> None:
@@ -35,21 +35,17 @@ def print_json(value: Any) -> None:
 
 
 def print_table(rows: Sequence[dict[str, Any]], columns: Sequence[str] | None = None) -> None:
-    """Numbers are set to the right. Of `columns`, those that no row has are left out."""
-    from rich.cells import cell_len
+    """Numbers are set to the right. Of `columns`, those that no row has are left out.
 
-    present = dict.fromkeys(name for row in rows for name, value in row.items() if value is not None or not columns)
-    shown = [name for name in columns or present if name in present]
-    lines = [[plain(name) for name in shown]] + [[_cell(row.get(name)) for name in shown] for row in rows]
-    widths = [max(cell_len(line[index]) for line in lines) for index in range(len(shown))]
-    numeric = [all(isinstance(row.get(name), int | float | Decimal | None) for row in rows) for name in shown]
-    for line in lines:
-        gaps = (" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
-        print(
-            "  ".join(
-                gap + cell if right else cell + gap for cell, gap, right in zip(line, gaps, numeric, strict=True)
-            ).rstrip()
-        )
+    Rich's table is thirty times slower, and wraps or cuts long cells, such as paths.
+    """
+    if columns:
+        names = [name for name in columns if any(row.get(name) is not None for row in rows)]
+    else:
+        names = list(dict.fromkeys(name for row in rows for name in row))
+    padded_columns = [_column(name, [row.get(name) for row in rows]) for name in names]
+    for line in zip(*padded_columns, strict=True):
+        print("  ".join(line).rstrip())
 
 
 def show(rows: Sequence[Any], as_json: bool, columns: Sequence[str] | None = None) -> None:
@@ -59,7 +55,23 @@ def show(rows: Sequence[Any], as_json: bool, columns: Sequence[str] | None = Non
         print_table([row if isinstance(row, dict) else vars(row) for row in rows], columns)
 
 
+def _column(name: str, values: list[Any]) -> list[str]:
+    """The heading and the cells, all as wide as the widest in a terminal."""
+    from rich.cells import cell_len
+
+    cells = [plain(name), *(_cell(value) for value in values)]
+    width = max(cell_len(cell) for cell in cells)
+    if all(isinstance(value, int | float | Decimal | None) for value in values):
+        return [" " * (width - cell_len(cell)) + cell for cell in cells]
+    return [cell + " " * (width - cell_len(cell)) for cell in cells]
+
+
 def _cell(value: Any) -> str:
-    if isinstance(value, list) and len(text := plain(value)) > 80:
+    if value is None:
+        return ""
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    text = plain(value)
+    if isinstance(value, list) and len(text) > 80:
         return f"{text[:77]}..."
-    return "" if value is None else f"{value:.6g}" if isinstance(value, float) else plain(value)
+    return text

@@ -1,7 +1,7 @@
 """Leases tell other processes that a workspace is in use. One ends with its process, so a dead run blocks nobody.
 
-A lease is a file whose name says who holds it and what for. On a disk it counts while its holder keeps it locked.
-On S3, which has no locks, it counts while its holder keeps writing it anew.
+A lease is a file whose name says who holds it and what for. On a disk it is live while its holder keeps it locked.
+On S3, which has no locks, it is live while its holder keeps writing it anew.
 """
 
 import contextlib
@@ -15,7 +15,7 @@ from typing import NamedTuple
 from urllib.parse import quote, unquote
 
 from ..base import platform
-from .files import UNFINISHED, unique_name
+from .files import unique_name
 from .workspace import Workspace
 
 LIFETIME_S = 180.0
@@ -25,6 +25,7 @@ EXCLUSIVE = "gc"
 
 class Lease(NamedTuple):
     name: str
+    """It is unique, and sorts by the time at which the lease was taken."""
     purpose: str
     host: str
     pid: str
@@ -34,17 +35,22 @@ class Lease(NamedTuple):
         return "leases/" + ",".join(quote(part, safe="") for part in self)
 
 
-def others(workspace: Workspace, own: Lease | None = None) -> list[Lease]:
-    """The leases that count now, the oldest first."""
-    named = (name.split(",") for name in workspace.list("leases") if not name.endswith(UNFINISHED))
-    leases = (Lease(*map(unquote, parts)) for parts in named if len(parts) == len(Lease._fields))
-    return [lease for lease in leases if lease != own and _counts(workspace, lease)]
+def others(workspace: Workspace, ours: Lease | None = None) -> list[Lease]:
+    """The live leases but `ours`, the oldest first."""
+    leases = []
+    for name in _file_names(workspace):
+        fields = [unquote(field) for field in name.split(",")]
+        if len(fields) == len(Lease._fields):
+            leases.append(Lease(*fields))
+    return [lease for lease in leases if lease != ours and _is_live(workspace, lease)]
 
 
 def remove_dead(workspace: Workspace) -> None:
-    files = {f"leases/{name}" for name in workspace.list("leases") if not name.endswith(UNFINISHED)}
-    for file in files - {lease.file for lease in others(workspace)}:
-        workspace.remove(file)
+    files = {f"leases/{name}" for name in _file_names(workspace)}
+    live_files = {lease.file for lease in others(workspace)}
+    for file in files - live_files:
+        with contextlib.suppress(PermissionError):  # On Windows, its holder or a reader has it open.
+            workspace.remove(file)
 
 
 @contextlib.contextmanager
@@ -64,7 +70,7 @@ def announce(workspace: Workspace, purpose: str, keys: Collection[str] = ()) -> 
             with platform.new_locked_file(lock_file), _renewing(workspace, lease, content):
                 yield lease
     finally:
-        with contextlib.suppress(OSError):  # It no longer counts anyway.
+        with contextlib.suppress(OSError):  # It is no longer live anyway.
             workspace.remove(lease.file)
 
 
@@ -82,13 +88,19 @@ def hold(
         def goes_first(other: Lease) -> bool:
             if other.purpose != purpose:
                 return other.purpose == EXCLUSIVE and not keys
-            return other.name < lease.name and (not keys or not _keys(workspace, other).isdisjoint(keys))
+            if other.name > lease.name:
+                return False
+            return not keys or not _keys(workspace, other).isdisjoint(keys)
 
         for other in filter(goes_first, others(workspace, lease)):
             on_wait(other)
-            while _counts(workspace, other):
+            while _is_live(workspace, other):
                 time.sleep(0.5)
         yield lease
+
+
+def _file_names(workspace: Workspace) -> list[str]:
+    return [name for name in workspace.list("leases") if not name.endswith(platform.UNFINISHED)]
 
 
 def _keys(workspace: Workspace, lease: Lease) -> set[str]:
@@ -103,10 +115,10 @@ def _lock_file(workspace: Workspace, lease: Lease) -> Path:
     return Path(workspace.path(lease.file)) if workspace.is_local else workspace.cache / lease.file
 
 
-def _counts(workspace: Workspace, lease: Lease) -> bool:
+def _is_live(workspace: Workspace, lease: Lease) -> bool:
     try:
         return platform.is_locked(_lock_file(workspace, lease))
-    except FileNotFoundError:
+    except FileNotFoundError:  # It has just ended, or is another machine's on S3.
         return time.time() < workspace.modified(lease.file) + LIFETIME_S
 
 
@@ -120,7 +132,8 @@ def _renewing(workspace: Workspace, lease: Lease, content: bytes) -> Iterator[No
                 workspace.write(lease.file, content)
 
     workspace.write(lease.file, content)
-    (renewer := threading.Thread(target=keep_renewing, daemon=True)).start()
+    renewer = threading.Thread(target=keep_renewing, daemon=True)
+    renewer.start()
     try:
         yield
     finally:

@@ -28,13 +28,14 @@ def every(workspace: Workspace) -> list[Pin]:
 
 def record(workspace: Workspace, pin: Pin) -> Pin:
     """The pin that holds: of several machines that record one at once, the first wins."""
-    file, data = _file(pin.name, pin.revision), json.dumps(pin._asdict()).encode()
+    file = _file(pin.name, pin.revision)
+    data = json.dumps(pin._asdict()).encode()
     if workspace.is_local:
         workspace.fs.makedirs(workspace.path(FOLDER), exist_ok=True)
     with contextlib.suppress(FileExistsError):
         workspace.fs.pipe_file(workspace.path(file), data, mode="create")
-    if found := _read(workspace, file):
-        return found
+    if recorded := _read(workspace, file):
+        return recorded
     workspace.write(file, data)  # A full disk left it empty.
     return pin
 
@@ -45,8 +46,11 @@ def _file(name: str, revision: str) -> str:
 
 def _read(workspace: Workspace, file: str) -> Pin | None:
     try:
-        pin = Pin(**json.loads(data)) if (data := workspace.read(file)) else None
-        if pin and not re.fullmatch("[0-9a-f]{40}", pin.commit):  # It becomes part of a path.
+        data = workspace.read(file)
+        if not data:
+            return None
+        pin = Pin(**json.loads(data))
+        if not re.fullmatch("[0-9a-f]{40}", pin.commit):  # It becomes part of a path.
             raise ValueError(pin.commit)
         return pin
     except FileNotFoundError:

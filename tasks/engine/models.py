@@ -20,13 +20,20 @@ def pinned(workspace: Workspace | None, name: str, revision: str = "main") -> Mo
         return Model(name)
     if "@" in name:
         name, _, revision = name.partition("@")
-    known = _recorded.setdefault(workspace, {}) if workspace else {}
-    if (name, revision) not in known:
-        if not workspace or not workspace.exists(MARKER):
+    if workspace is None:
+        return Model(name, current_commit(name, revision))
+    commits = _recorded.setdefault(workspace, {})
+    if (name, revision) not in commits:
+        if not workspace.exists(MARKER):
             return Model(name, current_commit(name, revision))
-        if not (pin := pins.find(workspace, name, revision)):
-            pin = pins.Pin(name, revision, current_commit(name, revision))
-            with contextlib.suppress(OSError):  # A workspace that cannot be written gains no rows either.
-                pin = pins.record(workspace, pin)
-        known[name, revision] = pin.commit
-    return Model(name, known[name, revision])
+        commits[name, revision] = _find_or_record(workspace, name, revision).commit
+    return Model(name, commits[name, revision])
+
+
+def _find_or_record(workspace: Workspace, name: str, revision: str) -> pins.Pin:
+    pin = pins.find(workspace, name, revision)
+    if pin is None:
+        pin = pins.Pin(name, revision, current_commit(name, revision))
+        with contextlib.suppress(OSError):  # A workspace that cannot be written gains no rows either.
+            pin = pins.record(workspace, pin)
+    return pin

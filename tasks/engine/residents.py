@@ -27,9 +27,10 @@ def resident(family: str, name: Hashable, load: Callable[[], T]) -> T:
     with _lock:
         if (family, name) not in _loaded:
             release(keep=family if family == LIGHT else None)
-            total_at = _loading_s - time.perf_counter()  # `load` may itself load another.
+            earlier_s = _loading_s  # `load` may itself load another model, which must not count twice.
+            started = time.perf_counter()
             _loaded[family, name] = load()
-            _loading_s = total_at + time.perf_counter()
+            _loading_s = earlier_s + time.perf_counter() - started
         return _loaded[family, name]
 
 
@@ -47,9 +48,14 @@ def startup_seconds() -> float:
 def release(keep: str | None = None) -> None:
     """Unload every family but `keep`, and stop the servers among them."""
     with _lock:
-        leaving = [key for key in _loaded if key[0] != keep]
+        leaving = [(family, name) for family, name in _loaded if family != keep]
         for key in leaving:
-            warm.clear()
-            getattr(_loaded.pop(key), "close", lambda: None)()
+            _close(_loaded.pop(key))
         if leaving:
+            warm.clear()
             devices.free_gpu_memory()
+
+
+def _close(model: Any) -> None:
+    if hasattr(model, "close"):
+        model.close()
