@@ -12,7 +12,7 @@ import numpy as np
 
 from .calibration import ABSENT, Features, log_sigmoid
 from .chain import Chain
-from .hits import WEAK_BELOW
+from .hits import SHORTEST_S, WEAK_BELOW
 from .passages import Passages
 from .pictures import PictureScorer, SearchContext
 from .query import WHOLE_QUERY
@@ -146,9 +146,10 @@ class CandidateGenerator:
             event_log_scores = np.where(is_beaten, ABSENT, event_log_scores)
 
         log_scores = event_log_scores.sum(axis=1).tolist()
+        log_ious = proposals[:, 2].tolist()
         return [
-            Candidate(self, source, start_s, end_s, parts_s[row], event_log_scores[row], log_scores[row], log_iou)
-            for row, (start_s, end_s, log_iou) in enumerate(proposals.tolist())
+            Candidate(self, source, start_s, end_s, parts_s[row], event_log_scores[row], log_scores[row], log_ious[row])
+            for row, (start_s, end_s) in enumerate(self._playable(spans_s).tolist())
         ]
 
     @functools.cached_property
@@ -240,6 +241,13 @@ class CandidateGenerator:
             for passages in self.evidence.passages.values()
             for passage in passages.best(text, BEST_PASSAGES)
         ]
+
+    def _playable(self, spans_s: np.ndarray) -> np.ndarray:
+        """Within the video, and long enough to be seen. A line may last a millisecond, or outlast the picture."""
+        duration_s = self.evidence.window.video_duration_s
+        start_s = spans_s[:, 0].clip(0, max(0, duration_s - SHORTEST_S))
+        end_s = np.maximum(spans_s[:, 1], start_s + SHORTEST_S).clip(max=duration_s)
+        return np.column_stack([start_s, end_s])
 
     def _log_odds(self, texts: np.ndarray, parts_s: np.ndarray, source: Source) -> np.ndarray:
         """Of each part's best track. A lone span of the picture, or a lone passage, counts only its own evidence."""

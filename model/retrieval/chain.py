@@ -25,7 +25,7 @@ class Chain:
     def __init__(self, spans: Spans, events: Sequence[np.ndarray], gap: np.ndarray) -> None:
         self._spans = spans
         no_time = np.eye(len(gap))
-        gap_or_none = gap * spans.is_span + no_time
+        gap_or_none = np.triu(gap, 1) + no_time
         self._links = [events[0] + EMPTY_EVENT * no_time]
         for event in events[1:]:
             self._links += [gap_or_none, event + EMPTY_EVENT * no_time]

@@ -34,13 +34,14 @@ def explain(candidate: Candidate) -> Moment:
         middles_s = passages.times_s[best_passages[track]].mean(axis=1).clip(parts_s[:, 0], parts_s[:, 1])
         instants_s = np.where(log_odds[track] > log_odds[PICTURE], middles_s, instants_s)
 
-    window_end_s = evidence.picture.frames.end_s
-    start_s = min(round(candidate.start_s, 3), window_end_s)
-    end_s = min(round(candidate.end_s, 3), window_end_s)
+    start_s = round(candidate.start_s, 3)
+    end_s = min(round(candidate.end_s, 3), evidence.window.video_duration_s)
+    surest_event = candidate.event_log_scores.argmax()
     return Moment(
         video=candidate.video,
         start_s=start_s,
         end_s=end_s,
+        at_s=float(instants_s[surest_event].round(3).clip(start_s, end_s)),
         score=float(np.exp(candidate.log_score)),
         weak=candidate.is_weak,
         events=_events(candidate, instants_s, start_s, end_s),

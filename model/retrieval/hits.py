@@ -6,6 +6,8 @@ EVIDENCE = ("picture", "speech", "text")  # TRANSITIONAL
 
 WEAK_BELOW = 0.25
 """A hit with a lower score is weak. It is under a half, since to miss a right hit is worse than to see a wrong one."""
+SHORTEST_S = 0.25
+"""No hit is shorter than this, unless its whole video is."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class Moment:
     """Its number in the Index."""
     start_s: float
     end_s: float
+    at_s: float
+    """Its best instant: the time of the frame or line that matches best."""
     score: float
     """The probability that it is right."""
     weak: bool

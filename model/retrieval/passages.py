@@ -25,10 +25,11 @@ class Passages:
         line_times_s = lines.times_s[self._order]
         self._first, self._last = _line_ranges(line_times_s, self.matching.lines_per_passage)
 
-        # Lines may overlap, so the last line need not be the one that ends last.
-        members = np.minimum(self._first[:, None] + np.arange(self.matching.lines_per_passage), self._last[:, None])
+        # (passages, lines per passage): each passage's lines. A short one repeats its last.
+        steps = np.arange(self.matching.lines_per_passage)
+        self._members = np.minimum(self._first[:, None] + steps, self._last[:, None])
         starts_s = line_times_s[self._first, 0]
-        ends_s = line_times_s[members, 1].max(axis=1)
+        ends_s = line_times_s[self._members, 1].max(axis=1)
         self.times_s = np.column_stack([starts_s, ends_s])
 
         meanings = self._summed(lines.sentences.astype(np.float32))
@@ -53,17 +54,18 @@ class Passages:
         return self._best_of(texts, distance_s < 0.01)
 
     def best_during(self, texts: np.ndarray, parts_s: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """As `best_at`, among the passages that share with a part over half of whichever is shorter."""
+        """As `best_at`, among the passages whose every line shares with a part half of whichever is shorter."""
         part_start_s, part_end_s = parts_s[..., :1], parts_s[..., 1:]
-        start_s, end_s = self.times_s.T
+        start_s, end_s = self._lines.times_s[self._order].T
         shared_s = np.minimum(end_s, part_end_s) - np.maximum(start_s, part_start_s)
         shorter_s = np.minimum(end_s - start_s, part_end_s - part_start_s)
-        return self._best_of(texts, shared_s > shorter_s / 2)
+        is_line_during = shared_s >= shorter_s / 2
+        return self._best_of(texts, is_line_during[..., self._members].all(axis=-1))
 
     def lines_of(self, passages: np.ndarray) -> list[TimedText]:
         """Each line once, in the track's order."""
-        rows = [self._order[self._first[passage] : self._last[passage] + 1] for passage in passages]
-        return self._lines.take(np.unique(np.concatenate(rows))).timed_texts()
+        rows = np.unique(self._order[self._members[passages]])
+        return self._lines.take(rows).timed_texts()
 
     def _best_of(self, texts: np.ndarray, is_allowed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         log_odds = np.where(is_allowed, self.log_odds[texts], ABSENT)

@@ -10,6 +10,7 @@ import numpy as np
 
 from .calibration import Features
 from .footage import Frames
+from .hits import SHORTEST_S
 
 MOST_BOUNDARIES = 48
 """However long a window is, its frames give no more places than this for a span to begin or end."""
@@ -54,9 +55,10 @@ class Spans:
         seconds_before = (self.boundaries_s[:, None] - frames.edges_s[:-1]).clip(0, frame_seconds)
         self._seconds_before = seconds_before.astype(np.float32)
 
-        self.length_s = _end_less_start(self.boundaries_s).clip(1e-3)
-        self.is_span = np.triu(np.ones(self.length_s.shape, bool), 1)
-        """False where the end is not after the start."""
+        signed_length_s = _end_less_start(self.boundaries_s)
+        self.length_s = signed_length_s.clip(1e-3)
+        self.is_span = signed_length_s >= min(SHORTEST_S, signed_length_s[0, -1])
+        """False where the end is before the start, or too soon after it."""
 
     @property
     def times_s(self) -> np.ndarray:

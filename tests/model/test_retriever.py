@@ -120,6 +120,28 @@ def test_an_event_may_be_said_and_one_without_evidence_makes_the_hit_weak():
     assert all(hit.weak for hit in hits) and [event.found for event in hits[0].events] == [True, False]
 
 
+def test_a_hits_best_instant_is_its_best_frame_or_line():
+    footage = video(*filler(2), (1, 9), *filler(2), speech=lines(("We ride at dawn.", 5, 0.95, 22, 24)))
+    footage.picture.vectors[16] = unit(FRAME + 1.1 * THINGS[1])
+    (seen,) = search([footage], query_for(1), 1)
+    (said,) = search([footage], query_for(5, texts=["we ride at dawn"]), 1)
+    assert (seen.start_s, seen.at_s, seen.end_s, said.at_s) == (10, 16.5, 19, 23)
+
+
+def test_a_hit_quotes_no_line_from_outside_its_moment():
+    said = lines(("There is a bird of prey", 1, 0.72, 6, 9.9), ("over the field.", 1, 0.66, 10, 12))
+    (hit,) = search([video(*filler(2), (1, 2), *filler(2), speech=said)], query_for(1, texts=["a kestrel"]), 1)
+    assert (places([hit]), hit.matched, hit.lines) == ([(0, 10, 12)], ["picture"], {})
+
+
+@pytest.mark.parametrize("line_s", [(3, 3.002), (20.002, 25), (7, 7)])
+@pytest.mark.parametrize("things", [(1,), (5,), (1, 5)])
+def test_no_hit_is_too_short_to_see(line_s, things):
+    footage = video(*filler(2), (1, 0.002), *filler(2), (1, 0.002), speech=lines(("Now!", 5, 0.95, *line_s)))
+    for hit in search([footage], query_for(*things), 30):
+        assert hit.end_s - hit.start_s >= 0.249 and hit.start_s <= hit.at_s <= hit.end_s <= 20.004
+
+
 def test_a_sentence_that_was_split_wrongly_is_found_unsplit():
     asked = query_for(3, 4)
     whole = QueryArrays(np.vstack([described(1), asked.arrays.texts[1:]]), asked.arrays.sentences, asked.arrays.prior)
