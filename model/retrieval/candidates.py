@@ -220,7 +220,10 @@ class CandidateGenerator:
         if self.is_chain and self.evidence.passages:
             self._share_with_passages(events)
         gap = np.exp(self._calibration.weigh("gap", self.spans.gap_features()))
-        return Chain(self.spans, events, gap)
+        chain = Chain(self.spans, events, gap)
+        if self._context.query.timing:
+            chain.weigh_by(self._context.query.timing, self.evidence.window.video_duration_s)
+        return chain
 
     def _share_with_passages(self, events: list[np.ndarray]) -> None:
         """An event may be seen or be a passage. This divides its probability between those, in place, by their odds."""

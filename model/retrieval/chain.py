@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from .spans import Spans
+from .timing import Timing
 
 SPANS_PER_BATCH = 128
 """The expected IoU is computed for this many of the likeliest spans at a time."""
@@ -59,6 +60,14 @@ class Chain:
                     yield float(start_s[span]), float(end_s[span]), float(np.log(expected[position]))
                     is_free &= iou(start_s[span], end_s[span], start_s, end_s) <= most_overlap
                     is_free[span] = False
+
+    def weigh_by(self, timing: Timing, video_duration_s: float) -> None:
+        """Favour whole moments that last as long as those of `timing`, and lie in the same part of their video."""
+        is_span = self._spans.is_span
+        start_s, end_s = self._spans.times_s[is_span].T
+        weights = np.zeros_like(self._prefixes[-1])
+        weights[is_span] = timing.weigh(self._prefixes[-1][is_span], start_s, end_s, video_duration_s)
+        self._prefixes[-1] = weights
 
     def divide(self, moments_s: np.ndarray) -> np.ndarray:
         """From the (moments, 2) starts and ends to each event's likeliest part of each, (moments, events, 2)."""

@@ -8,6 +8,7 @@ import numpy as np
 from ...base.quotes import quoted
 from .arrays import QueryArrays
 from .cues import reports_speech, stated_place
+from .timing import Timing
 
 WHOLE_QUERY = 0
 """A query's texts are known by number. The whole query comes first, and its events follow."""
@@ -26,6 +27,8 @@ class EmbeddedQuery:
     arrays: QueryArrays
     has_example: bool = False
     """Whether the prior is a picture or a clip that the moment must look like."""
+    timing: Timing | None = None
+    """The lengths and places of annotated moments like it, if its prior was retrieved."""
 
     @property
     def texts(self) -> list[str]:

@@ -10,6 +10,7 @@ from ...storage.keys import digest
 from ..engine.dataset import Dataset, Item, Video
 from ..engine.demand import BLOCKED, PENDING, Bindings, Demand, Row, Upstream
 from ..engine.stage import Stage
+from ..priors.pool_priors import load_timings
 from ..retrieval.keys import QueryKeys, VideoKeys
 from ..text.embed_text import query_texts
 from ..training.train import MODEL, model_folder
@@ -50,7 +51,7 @@ class Evaluate(Stage[Search, Answers]):
     """It binds `(item, "svmr")` and `(item, "corpus")`."""
 
     name = "evaluate"
-    version = 5
+    version = 6
     needs = ("train",)
     output = Answers
     most_rows = 2000
@@ -119,9 +120,10 @@ class Evaluate(Stage[Search, Answers]):
             return Index.of([loaded_singles[number_of[video]]])
 
         query_arrays = load_queries(self.workspace, [search.query for search in searches])
-        for search, arrays in zip(searches, query_arrays, strict=True):
+        timings = load_timings(self.workspace, [search.query.prior for search in searches])
+        for search, arrays, timing in zip(searches, query_arrays, timings, strict=True):
             text, *events = search.texts
-            query = EmbeddedQuery(text, events, arrays)
+            query = EmbeddedQuery(text, events, arrays, timing=timing)
             if isinstance(search.within, VideoKeys):
                 yield _answers_in_video(retriever, index_of_one(search.within), query)
                 continue

@@ -1,6 +1,5 @@
 """From a query to its events, vectors and prior, through the same stages that training uses."""
 
-import contextlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -13,19 +12,15 @@ from ...model.retrieval.query import EmbeddedQuery
 from ...storage.workspace import Workspace
 from ..engine.demand import Row
 from ..engine.encoders import picture_encoder
-from ..engine.runner import Observer, ensure
 from ..engine.settings import Settings
-from ..engine.stage import Stage
 from ..language.backend import LanguageStage
 from ..language.decompose import Decompose
 from ..language.events import Event
 from ..language.fuse import Fuse
-from ..priors.embed_priors import EmbedPriors, clip_prior, storyboards
+from ..priors.embed_priors import file_prior, storyboards
 from ..priors.render import Render
+from ..priors.sources import check_searchable, rendered_prior
 from ..text.embed_text import embed_texts, query_texts
-
-SUBJECT = "the query"
-"""What messages call it."""
 
 
 def embed_query(
@@ -35,6 +30,8 @@ def embed_query(
 
     Nothing is stored but a rendered prior.
     """
+    if not like:
+        check_searchable(settings.prior)
     decompose = Decompose(settings, workspace)
     events = _ask_language_model(decompose, decompose.events_of, text) if text else [Event("")]
     texts = query_texts(text, events)
@@ -42,7 +39,8 @@ def embed_query(
     # Rendering comes first, since it needs the memory that the encoders would take.
     prior = None
     if settings.prior.is_rendered and not like:
-        prior = _rendered_prior(text, events, settings, workspace)
+        Render(settings, workspace).check()
+        prior = rendered_prior(_render_prompt(text, events, settings, workspace), settings, workspace)
     embedded = next(embed_texts([(texts, True, has_lines)], settings, workspace))
     if like:
         prior = _example_prior(like, settings, workspace)
@@ -62,39 +60,19 @@ def embed_query(
 
 
 def _ask_language_model(stage: LanguageStage, function: Callable[[Any], Any], input: Any) -> Any:
-    (result,) = stage.backend.each(function, [Row("", SUBJECT, input)])
+    (result,) = stage.backend.each(function, [Row("", "the query", input)])
     if isinstance(result, RowError):
         raise UserError(f"the language model failed: {result}")
     return result
 
 
-def _rendered_prior(text: str, events: list[Event], settings: Settings, workspace: Workspace) -> np.ndarray:
-    render = Render(settings, workspace)
-    render.check()
+def _render_prompt(text: str, events: list[Event], settings: Settings, workspace: Workspace) -> str:
     fuse = Fuse(settings, workspace)
-    prompt = _ask_language_model(fuse, fuse.fuse, (text, [event.text for event in events], [])).prompt
-    render_key = _stored_row(render, prompt)
-    embed = EmbedPriors(settings, workspace)
-    prior_key = _stored_row(embed, render_key)
-    return embed.table.read([prior_key], "vectors")[prior_key]
-
-
-def _stored_row(stage: Stage, content: Any) -> str:
-    """The key of the stage's row for `content`, which is computed if it is not stored yet."""
-    keys, failures = ensure(stage, {SUBJECT: content}, lambda demand, _: demand.add(SUBJECT, content), Observer())
-    if failures:
-        raise UserError(f"{stage.name} failed: {failures[SUBJECT].message}")
-    return keys[SUBJECT]
+    return _ask_language_model(fuse, fuse.fuse, (text, [event.text for event in events], [])).prompt
 
 
 def _example_prior(path: Path, settings: Settings, workspace: Workspace) -> np.ndarray:
-    from ...media.pictures import read_picture
-
-    encoder = picture_encoder(settings, workspace)
-    with contextlib.suppress(RowError):  # It may be a clip.
-        picture = read_picture(path, encoder.prepare)
-        return encoder.embed_images(np.array([picture]))
     try:
-        return clip_prior(path, encoder, settings.prior.vectors)
+        return file_prior(path, picture_encoder(settings, workspace), settings.prior.vectors)
     except RowError as error:
         raise UserError(f"{path}: neither a picture nor a clip that can be read ({error})") from error
