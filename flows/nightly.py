@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import Field
 
 from ..base.errors import UserError
-from ..storage import leases, manifests
+from ..storage import history, leases, manifests
 from ..storage.workspace import Workspace
 from ..tasks.engine.config import MODELS, PATHS, load_settings, override, stated
 from ..tasks.engine.settings import Settings
@@ -26,7 +26,7 @@ def nightly(
     """Each data set's last complete build, with the prompts as they are now. They share one render budget."""
     store, observer = Workspace.chosen(workspace), RunObserver()
     only = load_settings(config).dataset.name if config else None
-    records = [record for dataset, record in manifests.latest_complete(store).items() if only in (None, dataset)]
+    records = [record for dataset, record in history.latest_by_dataset(store).items() if only in (None, dataset)]
     if not records:
         observer.note("there is no complete build to replay; a first build is started by hand")
         return []

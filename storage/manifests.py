@@ -1,8 +1,8 @@
-"""A build's manifest: its resolved config, and the keys that each of its queries and videos is bound to."""
+"""A build's manifest: its config and prompts, and the keys that each of its queries and videos is bound to."""
 
 import contextlib
 from dataclasses import asdict, dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 import pyarrow as pa
@@ -11,24 +11,73 @@ from .arrow import to_parquet, to_table, with_columns
 from .damage import DamagedError, is_damaged, quarantine, read_parquet
 from .workspace import Workspace
 
-TEXT, NUMBER = pa.string(), pa.float64()
-_QUERY = {"split": TEXT, "query_id": TEXT}
+TEXT, NUMBER, FLAG, TIME = pa.string(), pa.float64(), pa.bool_(), pa.timestamp("us")
 _COLUMNS: dict[str, dict[str, Any]] = {
-    "queries": _QUERY
-    | {"query": TEXT, "video_id": TEXT, "spans": pa.list_(pa.list_(NUMBER)), "type": TEXT, "status": TEXT}
-    | dict.fromkeys(["decompose_key", "scores_key", "text_key", "svmr_key", "corpus_key"], TEXT)
-    | {"duration_s": NUMBER, "ratings": pa.list_(pa.list_(pa.int32()))},
-    "scopes": _QUERY
-    | {"scope": TEXT, "kept": pa.list_(pa.int32())}
-    | dict.fromkeys(["fuse_key", "render_key", "prior_key"], TEXT),
-    "videos": {"video_id": TEXT, "path": TEXT, "status": TEXT}
-    | dict.fromkeys(["features_key", "subtitles_key", "text_key"], TEXT),
-    "metrics": {"split": TEXT, "task": TEXT, "subset": TEXT, "metric": TEXT, "value": NUMBER, "queries": pa.int32()}
-    | {"held_out": pa.bool_()},
-    "failures": dict.fromkeys(["stage", "row_key", "subject", "reason", "message"], TEXT) | {"permanent": pa.bool_()},
+    "queries": {
+        "split": TEXT,
+        "query_id": TEXT,
+        "query": TEXT,
+        "video_id": TEXT,
+        "spans": pa.list_(pa.list_(NUMBER)),
+        "type": TEXT,
+        "status": TEXT,
+        "decompose_key": TEXT,
+        "scores_key": TEXT,
+        "text_key": TEXT,
+        "svmr_key": TEXT,
+        "corpus_key": TEXT,
+        "duration_s": NUMBER,
+        "ratings": pa.list_(pa.list_(pa.int32())),
+    },
+    "scopes": {
+        "split": TEXT,
+        "query_id": TEXT,
+        "scope": TEXT,
+        "kept": pa.list_(pa.int32()),
+        "fuse_key": TEXT,
+        "render_key": TEXT,
+        "prior_key": TEXT,
+    },
+    "videos": {
+        "video_id": TEXT,
+        "path": TEXT,
+        "status": TEXT,
+        "features_key": TEXT,
+        "subtitles_key": TEXT,
+        "text_key": TEXT,
+    },
+    "metrics": {
+        "split": TEXT,
+        "task": TEXT,
+        "subset": TEXT,
+        "metric": TEXT,
+        "value": NUMBER,
+        "queries": pa.int32(),
+        "held_out": FLAG,
+        "unrounded": NUMBER,
+    },
+    "failures": {"stage": TEXT, "row_key": TEXT, "subject": TEXT, "reason": TEXT, "message": TEXT, "permanent": FLAG},
     # Written last: a folder without it is no build.
-    "build": dict.fromkeys(["kind", "status", "config_id", "config", "bindings", "model_key", "study", "variant"], TEXT)
-    | {"stages": pa.list_(TEXT), "updated": pa.timestamp("us"), "name": TEXT, "workspace": TEXT, "method": TEXT},
+    "build": {
+        "kind": TEXT,
+        "status": TEXT,
+        "config_id": TEXT,
+        "config": TEXT,
+        "bindings": TEXT,
+        "model_key": TEXT,
+        "study": TEXT,
+        "variant": TEXT,
+        "stages": pa.list_(TEXT),
+        "updated": TIME,
+        "name": TEXT,
+        "workspace": TEXT,
+        "method": TEXT,
+        "resolved": TEXT,
+        "prompts": TEXT,
+        "experiment": TEXT,
+        "oracle": FLAG,
+        "pinned": TIME,
+    },
 }
 SCHEMAS = {part: pa.schema({"build_id": TEXT, "dataset": TEXT} | columns) for part, columns in _COLUMNS.items()}
 EMPTY = "empty"
@@ -37,14 +86,17 @@ EMPTY = "empty"
 
 @dataclass(frozen=True)
 class BuildRecord:
+    """The fields with a default are None in builds that are older than the field."""
+
     build_id: str
     dataset: str
     kind: str
-    """`build`, `pilot`, `ablation` or `export`. Only a `build` can be the latest."""
+    """`build`, `pilot`, `ablation` or `export`."""
     status: str
     """`running` (or killed), `partial` (out of budget), `failed` or `complete`."""
     config_id: str
     config: str
+    """The settings that the user stated, as JSON."""
     bindings: str
     """A hash of the manifest's other parts."""
     model_key: str | None
@@ -59,7 +111,28 @@ class BuildRecord:
     workspace: str | None = None
     """Where the workspace lay at the time."""
     method: str | None = None
-    """A hash of the prompts, models and code behind its answers. Format 1 has none."""
+    """A hash of the prompts, models and code behind its answers."""
+    resolved: str | None = None
+    """Every setting as it was used, with the defaults and the preset filled in, as JSON."""
+    prompts: str | None = None
+    """The text of each prompt file, by its name, as JSON."""
+    experiment: str | None = None
+    """A hash that builds share if they differ in their seed alone."""
+    oracle: bool | None = None
+    """Whether its priors were made from the true moments."""
+    pinned: datetime | None = None
+    """When the user pinned it, in UTC."""
+
+    @property
+    def label(self) -> str:
+        """Its id and, if it has one, its name."""
+        name = self.name or self.variant
+        return f"{self.build_id} ({name})" if name else self.build_id
+
+
+def now() -> datetime:
+    """As a record states times."""
+    return datetime.now(UTC).replace(tzinfo=None)
 
 
 def save(workspace: Workspace, record: BuildRecord, parts: dict[str, list[dict[str, Any]]]) -> None:
@@ -82,11 +155,6 @@ def records(workspace: Workspace) -> list[BuildRecord]:
         with contextlib.suppress(FileNotFoundError, NotADirectoryError, DamagedError):
             found += [BuildRecord(**row) for row in read_part(workspace, build_id, "build").to_pylist()]
     return sorted(found, key=lambda record: record.updated, reverse=True)
-
-
-def latest_complete(workspace: Workspace) -> dict[str, BuildRecord]:
-    """Each data set's latest complete build."""
-    return {r.dataset: r for r in reversed(records(workspace)) if r.kind == "build" and r.status == "complete"}
 
 
 def bound_keys(workspace: Workspace, record: BuildRecord, parts: tuple[str, ...] = tuple(SCHEMAS)) -> set[str]:

@@ -27,7 +27,10 @@ def publish(workspace: Workspace, schemas: dict[str, pa.Schema]) -> None:
     workspace.write("views.sql", definitions(workspace, schemas).encode())
 
 
-def connect(workspace: Workspace, schemas: dict[str, pa.Schema]) -> "duckdb.DuckDBPyConnection":
+def connect(
+    workspace: Workspace, schemas: dict[str, pa.Schema], build_id: str | None = None
+) -> "duckdb.DuckDBPyConnection":
+    """The views show the build `build_id`, or else each data set's latest."""
     import duckdb
 
     connection = duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": ""})
@@ -37,16 +40,20 @@ def connect(workspace: Workspace, schemas: dict[str, pa.Schema]) -> "duckdb.Duck
         connection.execute(definitions(workspace, schemas))
     except duckdb.Error:
         connection.execute(definitions(workspace, schemas, empty_first=True))
+    if build_id:
+        connection.execute(f"SET VARIABLE build = {_quoted(build_id)}")
     return connection
 
 
-def query(workspace: Workspace, schemas: dict[str, pa.Schema], statement: str) -> list[dict[str, Any]]:
+def query(
+    workspace: Workspace, schemas: dict[str, pa.Schema], statement: str, build_id: str | None = None
+) -> list[dict[str, Any]]:
     """A damaged file fails only the statements that read it."""
     import duckdb
 
     def answer() -> list[dict[str, Any]]:
         with reaching(workspace.location):
-            result = connect(workspace, schemas).sql(statement)
+            result = connect(workspace, schemas, build_id).sql(statement)
             return result.to_arrow_table().to_pylist() if result is not None else []
 
     try:

@@ -1,5 +1,6 @@
 """From a TOML file and `key=value` overrides to settings."""
 
+import dataclasses
 import difflib
 import os
 import re
@@ -45,7 +46,7 @@ def load_settings(config: str | Path, overrides: Overrides = ()) -> Settings:
         values = tomllib.loads(read_text(file, 2**20))
     except tomllib.TOMLDecodeError as error:
         raise UserError(f"{file}: {error}") from error
-    written = _resolved(_flat(values), folder)
+    written = _with_absolute_paths(flat(values), folder)
     settings, problems = _validated(written | parse_overrides(overrides))
     if settings is None:
         origin = config if problems[0] in _validated(written)[1] else "--set"
@@ -76,7 +77,7 @@ def without_paths(settings: Settings) -> Settings:
 
 def parse_overrides(overrides: Overrides) -> dict[str, Any]:
     if isinstance(overrides, Mapping):
-        return _resolved(_flat(overrides), Path.cwd())
+        return _with_absolute_paths(flat(overrides), Path.cwd())
     values = {}
     for item in overrides:
         key, equals, text = (part.strip() for part in item.partition("="))
@@ -88,36 +89,50 @@ def parse_overrides(overrides: Overrides) -> dict[str, Any]:
             values[key] = text
         if TYPES.get(key) in (str, str | None, Path | None) and not isinstance(values[key], str):
             values[key] = text
-    return _resolved(values, Path.cwd())
+    return _with_absolute_paths(values, Path.cwd())
 
 
 def stated(settings: Settings) -> dict[str, Any]:
     """The settings that were given, as `section.key`."""
-    return _flat(settings.model_dump(mode="json", exclude_unset=True))
+    return flat(settings.model_dump(mode="json", exclude_unset=True))
 
 
-def _flat(values: Mapping[str, Any]) -> dict[str, Any]:
-    flat = {}
+def resolved(settings: Settings) -> dict[str, dict[str, Any]]:
+    """Every setting by section, with the values that the defaults and the model's preset give to the unstated ones."""
+    sections = settings.model_dump(mode="json")
+    for section, filled in (("model", settings.model.network), ("train", settings.recipe)):
+        sections[section] |= {
+            key: value for key, value in dataclasses.asdict(filled).items() if key in sections[section]
+        }
+    return sections
+
+
+def flat(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Sections' values as `section.key`."""
+    by_key = {}
     for key, value in values.items():
-        flat |= {f"{key}.{name}": item for name, item in value.items()} if isinstance(value, Mapping) else {key: value}
-    return flat
+        if isinstance(value, Mapping):
+            by_key |= {f"{key}.{name}": item for name, item in value.items()}
+        else:
+            by_key[key] = value
+    return by_key
 
 
-def _resolved(values: dict[str, Any], folder: Path) -> dict[str, Any]:
-    resolved = dict(values)
+def _with_absolute_paths(values: dict[str, Any], folder: Path) -> dict[str, Any]:
+    absolute = dict(values)
     for key, value in values.items():
         if key in PATHS | MODELS and isinstance(value, str | Path) and value:
             path = folder / Path(value).expanduser()
-            if key in PATHS or path.is_dir():
-                resolved[key] = str(path)
-    return resolved
+            if key in PATHS or path.exists():
+                absolute[key] = str(path)
+    return absolute
 
 
-def _validated(flat: dict[str, Any]) -> tuple[Settings | None, list[str]]:
+def _validated(values: dict[str, Any]) -> tuple[Settings | None, list[str]]:
     """The settings, or else all that is wrong with them."""
     nested: dict[str, dict[str, Any]] = {}
     problems = []
-    for key, value in flat.items():
+    for key, value in values.items():
         if key not in TYPES:
             close = difflib.get_close_matches(key, TYPES, 1)
             problems.append(f"unknown setting {key}" + (f"; did you mean {close[0]}?" if close else ""))

@@ -20,10 +20,10 @@ BIN = Path(sys.executable).parent
 CONTENT = {
     "sub_events": "*",
     "subtitle_scores": "* REPLACE (round(score, 3) AS score)",
-    "prompts": "* EXCLUDE (build_id)",
+    "prompts": "*",
     "priors": "dataset, split, query_id, scope, len(vectors)",
     "video_features": "dataset, video_id, duration_s, clip_seconds, clips",
-    "metrics": "* EXCLUDE (build_id, held_out)",
+    "metrics": "* EXCLUDE (held_out, oracle)",
     "failures": "stage, reason",
 }
 
@@ -87,8 +87,8 @@ class Project:
         pipeline.check()
         return pipeline.run(budget_s=budget_s)
 
-    def sql(self, statement):
-        return views.connect(self.workspace, graph.schemas()).sql(statement).fetchall()
+    def sql(self, statement, build=None):
+        return views.connect(self.workspace, graph.schemas(), build).sql(statement).fetchall()
 
     def content(self):
         """The tables, without what differs from run to run."""
