@@ -103,12 +103,22 @@ def _answer_at_once(listener: socket.socket, batches: bool) -> None:
     logprobs = orjson.Fragment(orjson.dumps({"content": [top[0] | {"top_logprobs": top}]}))
     choice = {"message": {"role": "assistant", "content": "Yes"}, "logprobs": logprobs, "finish_reason": "length"}
 
-    async def answer(request: Request) -> Response:
-        choices = [choice | {"index": n} for n in range(len(orjson.loads(await request.body())["messages"]))]
-        return Response(orjson.dumps({"choices": choices}), media_type="application/json")
+    top_by_text = orjson.Fragment(orjson.dumps({"top_logprobs": [{entry["token"]: entry["logprob"] for entry in top}]}))
+    answers = {"/v1/chat/completions": lambda _: {"choices": [choice]}}
+    if batches:
+        answers["/tokenize"] = lambda body: {
+            "tokens": list((body.get("prompt") or body["messages"][0]["content"]).encode())
+        }
+        answers["/detokenize"] = lambda body: {"prompt": bytes(body["tokens"]).decode()}
+        answers["/v1/completions"] = lambda body: {
+            "choices": [{"index": index, "logprobs": top_by_text} for index in range(len(body["prompt"]))]
+        }
 
-    paths = ["/v1/chat/completions", "/v1/chat/completions/batch"][: 1 + batches]
-    app = Starlette(routes=[Route(path, answer, methods=["POST"]) for path in paths])
+    async def answer(request: Request) -> Response:
+        body = orjson.loads(await request.body())
+        return Response(orjson.dumps(answers[request.url.path](body)), media_type="application/json")
+
+    app = Starlette(routes=[Route(path, answer, methods=["POST"]) for path in answers])
     uvicorn.Server(uvicorn.Config(app, log_level="error")).run([listener])
 
 

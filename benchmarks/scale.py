@@ -100,7 +100,7 @@ def stand_ins() -> Iterator[None]:
 
     def render(stage: Render, row: Row) -> dict[str, Any]:
         stage.workspace.write(clip_file(row.key), b"clip")
-        return {"prompt": row.input, "file": clip_file(row.key), "seed": 0}
+        return {"prompt": row.input.prompt, "file": clip_file(row.key), "seed": 0}
 
     def embed_text(_: Stage, row: Row) -> dict[str, Any]:
         count = LINES if isinstance(row.input, str) else 4

@@ -11,7 +11,9 @@ from .options import Config, Json, Limit, Only, Place, Seeds, Set, Until, names,
 from .output import plain, print_json, print_table, say, show
 
 if TYPE_CHECKING:
-    from ..tasks.pipeline.run import Pipeline, Summary
+    from ..tasks.engine.settings import Settings
+    from ..tasks.pipeline.run import Pipeline
+    from ..tasks.pipeline.summary import Summary
 
 METRICS = {
     ("svmr", "vcmr"): [*(f"R{rank}@{iou}" for iou in (0.5, 0.7) for rank in (1, 5, 10, 100)), "mIoU"],
@@ -46,30 +48,6 @@ def demo(
     print(f'  mamba-vmr search "a rocket takes off, then a fish swims" {videos}')
 
 
-def plan(
-    config: Config,
-    workspace: Place = None,
-    set: Set = None,
-    until: Until = None,
-    only: Only = None,
-    limit: Limit = None,
-    json: Json = False,
-) -> None:
-    """Show each stage's cached rows, rows to compute and estimated time. Computes nothing."""
-    from ..tasks.pipeline.graph import choose
-    from ..tasks.pipeline.run import Pipeline, duration
-
-    pipeline = Pipeline(*open_config(config, set, workspace), choose(until, only), limit=limit)
-    for note in pipeline.notes:
-        say(note)
-    estimates = pipeline.plan()
-    show(
-        estimates if json else [vars(e) | {"time": duration(e.seconds)} for e in estimates],
-        json,
-        ["stage", "cached", "to_compute", "time"],
-    )
-
-
 def run(
     config: Config,
     workspace: Place = None,
@@ -79,7 +57,7 @@ def run(
     limit: Limit = None,
     retry_failed: Annotated[bool, typer.Option("--retry-failed", help="Also try rows that failed for good.")] = False,
     seeds: Seeds = 1,
-    name: Annotated[str | None, typer.Option(help="For `report --compare NAME` and the `results` view.")] = None,
+    name: Annotated[str | None, typer.Option(help="Marks an experiment, which never becomes the latest build.")] = None,
     json: Json = False,
 ) -> None:
     """Build priors and features, train and evaluate. Only what is missing is computed."""
@@ -87,17 +65,20 @@ def run(
     from ..tasks.pipeline.run import Pipeline
     from ..tasks.pipeline.seeds import mean_headline, seeded
 
-    (settings, place), stages, summaries = open_config(config, set, workspace), choose(until, only), []
+    settings, place = open_config(config, set, workspace)
+
+    def build(seed_settings: "Settings") -> "Summary":
+        stages = choose(until, only)
+        return _run(Pipeline(seed_settings, place, stages, limit=limit, retry_failed=retry_failed, name=name or None))
+
     if seeds == 1:
-        return _conclude(
-            _run(Pipeline(settings, place, stages, limit=limit, retry_failed=retry_failed, name=name)), json
-        )
-    for own in seeded(settings, seeds):
-        say(f"seed {own.train.seed}")
-        summaries.append(_run(Pipeline(own, place, stages, limit=limit, retry_failed=retry_failed, name=name)))
+        return _conclude(build(settings), json)
+    summaries = []
+    for seed_settings in seeded(settings, seeds):
+        say(f"seed {seed_settings.train.seed}")
+        summaries.append(build(seed_settings))
         if summaries[-1].problem:
             _conclude(summaries[-1], json)
-    _explain(summaries[-1])
     builds = [{"seed": seed} | _about(summary) for seed, summary in enumerate(summaries, settings.train.seed)]
     if json:
         return print_json({"builds": builds, "metrics": mean_headline(summaries)})
@@ -118,7 +99,6 @@ def predict(
 
     pipeline = prediction_pipeline(*open_config(config, set, workspace), split, out)
     summary = _run(pipeline)
-    _explain(summary)
     if summary.problem:
         raise UserError(summary.problem)
     say(write_predictions(pipeline, split, format, out))
@@ -143,10 +123,12 @@ def calibrate(
 
 def up(port: Annotated[int, typer.Option(min=1, max=65535)] = 4200, workspace: Place = None) -> None:
     """Start a Prefect server, a pool, the deployments and a worker, until Ctrl-C."""
+    from ..base.platform import export_line
     from ..flows.up import serve_deployments
 
     def on_ready(url: str, login: str) -> None:
-        print(f"Ready at {url.removesuffix('/api')}. In another terminal:\n  export PREFECT_API_URL={url}\n  {login}")
+        print(f"Ready at {url.removesuffix('/api')}. In another terminal:")
+        print(f"  {export_line('PREFECT_API_URL', url)}\n  {login}")
         print("  prefect deployment run build-priors/tvr --watch", flush=True)
 
     say("starting Prefect")
@@ -165,26 +147,11 @@ def prompts(folder: Annotated[Path, typer.Argument(help="The folder to set as la
 
 
 def _run(pipeline: "Pipeline") -> "Summary":
+    from ..flows.local import run_pipeline
     from .progress import Terminal
 
-    pipeline.check()
     with Terminal() as terminal:
-        if not pipeline.needs_prefect:
-            return pipeline.run(observer=terminal)
-        from ..flows.server import prefect_api
-
-        with prefect_api():
-            from ..flows.runs import run_prepared
-
-            return run_prepared(pipeline, terminal)
-
-
-def _explain(summary: "Summary") -> None:
-    for note in summary.notes:
-        say(note)
-    for group in summary.failures_by_reason():
-        example, rows, link = group[0], len(group), ", such as" if len(group) > 1 else ":"
-        say(f"{example.stage}: {rows} failed ({example.reason}){link} {example.subject}: {example.message}")
+        return run_pipeline(pipeline, terminal)
 
 
 def _about(summary: "Summary") -> dict[str, Any]:
@@ -194,33 +161,42 @@ def _about(summary: "Summary") -> dict[str, Any]:
 
 
 def _conclude(summary: "Summary", as_json: bool) -> None:
-    _explain(summary)
     if as_json:
         print_json(_about(summary))
     else:
         print_table([tally.counts() for tally in summary.tallies])
         _print_metrics(summary.headline())
+        print(f"\nbuild: {summary.build_id}")
         if summary.checkpoint:
-            print(f"\ncheckpoint: {plain(summary.checkpoint)}")
+            print(f"checkpoint: {plain(summary.checkpoint)}")
     if summary.problem:
         raise UserError(f"the build failed: {summary.problem}")
 
 
 def _print_metrics(headline: list[dict[str, Any]]) -> None:
-    def line(row: dict[str, Any], names: list[str], over: str) -> dict[str, Any]:
-        place = {"split": row["split"] + "†" * (not row["held_out"]), "task": row["task"].upper()}
-        figures = {name: row[over + name] for name in names}
-        spread = {
-            name: f"{row[over + name]:.2f} ± {sd:.2f}"
-            for name in names
-            if (sd := row.get(f"{over}{name} sd")) is not None
-        }
-        return place | {"queries": f"{row[f'{over}queries']} {over}".strip()} | figures | spread
-
-    for tasks, shown in METRICS.items():
-        rows = [row for row in headline if row["task"] in tasks]
-        if lines := [line(row, shown, over) for row in rows for over in ("", "answered ") if f"{over}queries" in row]:
+    for tasks, metrics in METRICS.items():
+        lines = []
+        for row in headline:
+            if row["task"] in tasks:
+                lines.append(_metrics_line(row, metrics, prefix=""))
+            if row["task"] in tasks and "answered queries" in row:
+                lines.append(_metrics_line(row, metrics, prefix="answered "))
+        if lines:
             print()
             print_table(lines)
     if not all(row["held_out"] for row in headline):
         print("\n† This split trained the model or chose its epoch, which flatters its figures.")
+    if any(row.get("oracle") for row in headline):
+        print("\nAn oracle's prior is made from the true moment, so its figures are a ceiling and not a result.")
+
+
+def _metrics_line(row: dict[str, Any], metrics: list[str], prefix: str) -> dict[str, Any]:
+    line = {
+        "split": row["split"] if row["held_out"] else f"{row['split']}†",
+        "task": f"{row['task'].upper()} (oracle)" if row.get("oracle") else row["task"].upper(),
+        "queries": f"{row[f'{prefix}queries']} {prefix}".strip(),
+    }
+    for metric in metrics:
+        mean, deviation = row[prefix + metric], row.get(f"{prefix}{metric} sd")
+        line[metric] = mean if deviation is None else f"{mean:.2f} ± {deviation:.2f}"
+    return line

@@ -11,7 +11,7 @@ import typer
 
 from ..base import platform
 from ..base.errors import UserError
-from . import builds, doctor, library, search, serve, study, workspace
+from . import builds, doctor, history, library, plan, search, serve, study, workspace
 from .output import say
 
 COMMANDS = {
@@ -26,13 +26,14 @@ COMMANDS = {
     "Build": [
         builds.demo,
         doctor.doctor,
-        builds.plan,
+        plan.plan,
         builds.run,
         builds.predict,
         builds.calibrate,
         builds.prompts,
         builds.up,
     ],
+    "Compare builds": [history.diff, history.show, history.pin, history.unpin],
     "Study": [study.score, study.ablate, study.report],
     "Workspace": [workspace.sql, workspace.gc, workspace.export_priors, workspace.import_priors],
 }

@@ -21,7 +21,6 @@ def score(
     breakdown: Annotated[bool, typer.Option("--breakdown", help="Also by query type, verb count and length.")] = False,
     intervals: Annotated[bool, typer.Option("--intervals", help="Add 95% bootstrap intervals.")] = False,
     against: Annotated[Path | None, typer.Option(help="Other predictions, for the paired difference.")] = None,
-    workspace: Annotated[str | None, typer.Option(hidden=True)] = None,
     json: Json = False,
 ) -> None:
     """Score any system's predictions as the official tools do."""
@@ -61,7 +60,7 @@ def ablate(
     json: Json = False,
 ) -> None:
     """Run the paper's ablations. Variants share every row that they can."""
-    from ..tasks.pipeline.run import duration
+    from ..tasks.pipeline.summary import duration
     from ..tasks.study.ablation import Ablation
     from ..tasks.study.documents import ablation_sheet
     from ..tasks.study.report import Report
@@ -101,7 +100,8 @@ def report(
         Path, typer.Option(help="An HTML file, with its tables beside it as CSV; or the main tables as .tex or .md.")
     ] = Path("report.html"),
     compare: Annotated[
-        list[str] | None, typer.Option(metavar="FILE|NAME", help="Other predictions, or a named run. Repeatable.")
+        list[str] | None,
+        typer.Option(metavar="FILE|BUILD", help="Other predictions, a run's name or a build's id. Repeatable."),
     ] = None,
     split: Split = None,
     workspace: Place = None,

@@ -10,21 +10,34 @@ from .options import Json, Place, Set, open_workspace
 from .output import plain, say, show
 
 
-def sql(statement: str, workspace: Place = None, json: Json = False) -> None:
+def sql(
+    statement: str,
+    build: Annotated[
+        str | None, typer.Option(help="Show this build, by its id or its run's name, not the latest.")
+    ] = None,
+    workspace: Place = None,
+    json: Json = False,
+) -> None:
     """Query the workspace's views with DuckDB. `SHOW TABLES` lists them."""
     import duckdb
 
-    from ..storage import views
+    from ..storage import history, views
     from ..tasks.pipeline import graph
 
     store = open_workspace(workspace, must_exist=True)
     if not store.exists("views.sql"):
         views.publish(store, graph.schemas())
+    build_id = history.find(store, build).build_id if build else None
     try:
-        rows = views.query(store, graph.schemas(), statement)
+        rows = views.query(store, graph.schemas(), statement, build_id)
     except duckdb.Error as error:
         raise UserError(str(error).partition("\n\nLINE")[0]) from error
-    show(rows, json) if rows or json else say("no rows")
+    if rows or json:
+        show(rows, json)
+    elif build or history.latest_by_dataset(store):
+        say("no rows")
+    else:
+        say("no rows; there is no complete build without a name, and --build NAME shows a named run")
 
 
 def gc(

@@ -1,7 +1,5 @@
-"""Replays each data set's last complete build with the prompts as they are now."""
+"""Replays each data set's latest build with the prompts as they are now."""
 
-import os
-from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field
@@ -9,10 +7,13 @@ from pydantic import Field
 from ..base.errors import UserError
 from ..storage import history, leases, manifests
 from ..storage.workspace import Workspace
-from ..tasks.engine.config import MODELS, PATHS, load_settings, override, stated
-from ..tasks.engine.settings import Settings
+from ..tasks.engine.config import load_settings, override
+from ..tasks.pipeline.build import Build
+from ..tasks.pipeline.moved import settings_here
 from ..tasks.pipeline.run import Pipeline
-from .runs import Overrides, Place, RunObserver, deployed, execute, succeeded
+from ..tasks.pipeline.summary import Summary
+from .artifacts import RunObserver
+from .runs import Overrides, Place, RetryFailed, deployed, execute, succeeded
 
 PURPOSE = "nightly"
 
@@ -22,47 +23,42 @@ def nightly(
     config: Annotated[str | None, Field(description="Only this config's data set. By default all.")] = None,
     workspace: Place = None,
     overrides: Overrides = None,
+    retry_failed: RetryFailed = False,
 ) -> list[str]:
-    """Each data set's last complete build, with the prompts as they are now. They share one render budget."""
+    """Each data set's latest build, with the prompts as they are now. They share one render budget."""
     store, observer = Workspace.chosen(workspace), RunObserver()
     only = load_settings(config).dataset.name if config else None
     records = [record for dataset, record in history.latest_by_dataset(store).items() if only in (None, dataset)]
     if not records:
-        observer.note("there is no complete build to replay; a first build is started by hand")
+        observer.note("there is no complete build to replay; start a first one by hand, without a name, or `pin` one")
         return []
     # Leases, unlike Prefect's concurrency limits, are not held by a run that died.
-    with leases.announce(store, PURPOSE) as own:
-        if busy := [other for other in leases.others(store, own) if other.purpose != PURPOSE or other.name < own.name]:
+    with leases.announce(store, PURPOSE) as lease:
+        # Of two nightly runs, the one that announced itself first goes on.
+        busy = [other for other in leases.others(store, lease) if other.purpose != PURPOSE or other.name < lease.name]
+        if busy:
             observer.note(f"skipped, because process {busy[0].pid} on {busy[0].host} is using the workspace")
             return []
-        built, problems, spent_s = [], [], 0.0
+        build_ids, problems, spent_s = [], [], 0.0
         for record in records:
             try:
-                settings = override(_settings_here(record, store), overrides or ())
-                pipeline = Pipeline(settings, store, record.stages)
-                pipeline.check()
-                summary = execute(pipeline, observer, 3600 * settings.run.budget_gpu_hours - spent_s)
+                summary = _replay(Build(store, record), overrides, retry_failed, spent_s, observer)
                 spent_s += sum(tally.seconds for tally in summary.tallies if tally.stage == "render")
-                built.append(succeeded(summary).build_id)
+                build_ids.append(succeeded(summary).build_id)
             except UserError as error:
                 problems.append(f"{record.dataset}: {error}")
     if problems:
         raise UserError("; ".join(problems))
-    return built
+    return build_ids
 
 
-def _settings_here(record: manifests.BuildRecord, workspace: Workspace) -> Settings:
-    """A workspace that was copied or moved reads the inputs that came with it, and never those that stayed behind."""
-    settings = Settings.model_validate_json(record.config)
-    if record.workspace in (None, workspace.location):
-        return settings
-    moved = {}
-    for key, old in stated(settings).items():
-        if key in PATHS | MODELS and old and os.path.isabs(old):
-            new = os.path.normpath(Path(workspace.location, os.path.relpath(old, record.workspace)))
-            if new != old and os.path.isabs(new) and os.path.exists(new):
-                moved[key] = new
-            elif key not in MODELS | {"language.vllm"}:
-                cure = "run its config here once, by hand"
-                raise UserError(f"the build was made in {record.workspace}, and {key} did not come with it; {cure}")
-    return override(settings, moved)
+def _replay(build: Build, overrides: Overrides, retry_failed: bool, spent_s: float, observer: RunObserver) -> Summary:
+    workspace, record = build.workspace, build.record
+    settings = override(settings_here(build), overrides or ())
+    pipeline = Pipeline(settings, workspace, record.stages, retry_failed=retry_failed)
+    pipeline.check()
+    summary = execute(pipeline, observer, 3600 * settings.run.budget_gpu_hours - spent_s, before=record)
+    has_moved = record.workspace not in (None, workspace.location)
+    if has_moved and summary.status == "complete" and history.pinned(manifests.records(workspace), record.dataset):
+        history.pin(workspace, history.find(workspace, summary.build_id))  # With new paths, it is another config.
+    return summary

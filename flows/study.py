@@ -9,9 +9,11 @@ from ..storage.workspace import Workspace
 from ..tasks.engine.config import load_settings
 from ..tasks.engine.runner import Observer
 from ..tasks.study.ablation import Ablation
+from ..tasks.study.documents import has_intervals
 from ..tasks.study.study import Study
 from ..tasks.study.tables import ablation_rows
-from .runs import Config, Overrides, Place, RunObserver, deployed, execute, in_flow_run, table
+from .artifacts import RunObserver, publish_table
+from .runs import Config, Overrides, Place, deployed, execute, in_flow_run
 
 
 @deployed("ablate")
@@ -40,11 +42,12 @@ def ablate_prepared(ablation: Ablation, terminal: Observer) -> Study:
 
 @flow(name="report")
 def publish_results(dataset: str, headline: list[dict]) -> None:
-    table("results", f"Results, in percent ({dataset})", headline)
+    publish_table("results", f"{dataset}: results, in percent", headline)
 
 
 def _run(ablation: Ablation, observer: RunObserver) -> Study:
     study = ablation.run(lambda pipeline: execute(pipeline, observer), observer)
-    title = f"Ablations, in percent, with 95% intervals ({ablation.settings.dataset.name})"
-    table("ablations", title, ablation_rows(study))
+    rows = ablation_rows(study)
+    title = f"{ablation.settings.dataset.name}: ablations, in percent"
+    publish_table("ablations", f"{title}, with 95% intervals" if has_intervals(rows) else title, rows)
     return study

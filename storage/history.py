@@ -62,6 +62,15 @@ def previous(workspace: Workspace, record: BuildRecord) -> BuildRecord | None:
     return next((other for other in candidates if other.updated < record.updated), None)
 
 
+def baseline(workspace: Workspace, dataset: str, config_id: str) -> BuildRecord | None:
+    """What a new build of that config is compared with: the latest, unless only an earlier one had the config."""
+    records = manifests.records(workspace)
+    line = main_line(records, dataset)
+    candidates = [*line, *filter(_may_be_latest, records)]
+    of_config = [record for record in candidates if record.config_id == config_id]
+    return next(iter(of_config or line), None)
+
+
 def find(workspace: Workspace, name: str) -> BuildRecord:
     """By its id, by the part of its id after the dash, or by the name of its run or variant.
 

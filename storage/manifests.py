@@ -37,6 +37,10 @@ _COLUMNS: dict[str, dict[str, Any]] = {
         "fuse_key": TEXT,
         "render_key": TEXT,
         "prior_key": TEXT,
+        # With several samples, the two keys above are the first sample's.
+        "render_keys": pa.list_(TEXT),
+        "prior_keys": pa.list_(TEXT),
+        "pooled_key": TEXT,
     },
     "videos": {
         "video_id": TEXT,
@@ -158,9 +162,15 @@ def records(workspace: Workspace) -> list[BuildRecord]:
 
 
 def bound_keys(workspace: Workspace, record: BuildRecord, parts: tuple[str, ...] = tuple(SCHEMAS)) -> set[str]:
-    tables = (read_part(workspace, record.build_id, part) for part in parts)
-    columns = (table[name] for table in tables for name in table.column_names if name.endswith("_key"))
-    return {key for column in columns for key in column.drop_null().to_pylist()}
+    keys = set()
+    for part in parts:
+        table = read_part(workspace, record.build_id, part)
+        for name in table.column_names:
+            if name.endswith("_key"):
+                keys.update(table[name].to_pylist())
+            elif name.endswith("_keys"):
+                keys.update(table[name].combine_chunks().flatten().to_pylist())
+    return keys - {None}
 
 
 def set_aside_damaged(workspace: Workspace) -> list[str]:

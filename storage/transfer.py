@@ -11,6 +11,9 @@ from .arrow import with_columns
 from .tables import open_table
 from .workspace import Workspace, WorkspaceError
 
+PRIVATE = ("resolved", "prompts", "model_key", "workspace", "pinned")
+"""The fields of a build's record that stay with the exporter."""
+
 
 def copy_build(
     source: Workspace,
@@ -39,6 +42,6 @@ def copy_build(
         # The manifest keeps the rows from `gc`. It holds neither the exporter's paths nor their config.
         rows = {part: manifests.read_part(source, record.build_id, part).to_pylist() for part in ("queries", "scopes")}
         if not target.exists(f"builds/{record.build_id}/build.parquet"):
-            bare = dataclasses.replace(record, kind="export", config="{}", model_key=None, workspace=None)
+            bare = dataclasses.replace(record, kind="export", config="{}", **dict.fromkeys(PRIVATE))
             manifests.save(target, bare, rows | {"videos": [], "metrics": [], "failures": []})
     return copied

@@ -74,7 +74,7 @@ def definitions(workspace: Workspace, schemas: dict[str, pa.Schema], empty_first
     """DuckDB opens a view's first file, and guesses its size from that. `empty_first` avoids a damaged one."""
 
     def files(pattern: str, empty: str, schema: pa.Schema) -> str:
-        names = [empty] * empty_first + [pattern]
+        names = [empty, pattern] if empty_first else [pattern]
         paths = ", ".join(_quoted(f"{glob.escape(workspace.location)}/{name}") for name in names)
         # With a schema, a column that an older file lacks is null. `union_by_name` would open every file for that.
         columns = (
@@ -82,12 +82,15 @@ def definitions(workspace: Workspace, schemas: dict[str, pa.Schema], empty_first
         )
         return f"read_parquet([{paths}], hive_partitioning = false, schema = MAP {{{', '.join(columns)}}})"
 
-    sources = {
-        f"manifest_{part}": "FROM "
-        + files(f"builds/*/{part}.parquet", f"builds/{manifests.EMPTY}/{part}.parquet", schema)
-        for part, schema in manifests.SCHEMAS.items()
-    }
+    sources = {}
+    for part, schema in manifests.SCHEMAS.items():
+        rows = files(f"builds/*/{part}.parquet", f"builds/{manifests.EMPTY}/{part}.parquet", schema)
+        sources[f"manifest_{part}"] = f"FROM {rows}"
     for stage, schema in schemas.items():
+        if not workspace.list(f"tables/{stage}"):  # The stage is newer than the workspace's last run.
+            nulls = ", ".join(f'NULL::{_sql_type(field.type)} AS "{field.name}"' for field in schema)
+            sources[_rows(stage)] = f"SELECT {nulls} WHERE false"
+            continue
         # Joining to the winners, unlike a window over the rows, never has to hold the vectors.
         rows = files(f"tables/{stage}/*.parquet", f"tables/{stage}/{tables.EMPTY}", schema)
         sources[_rows(stage)] = (
@@ -95,7 +98,7 @@ def definitions(workspace: Workspace, schemas: dict[str, pa.Schema], empty_first
             "GROUP BY key, writer QUALIFY writer = min(writer) OVER (PARTITION BY key)) w\n"
             "ON w.key = r.key AND w.file = r.filename"
         )
-    return Template(Path(__file__).with_suffix(".sql").read_text()).substitute(
+    return Template(Path(__file__).with_suffix(".sql").read_text("utf-8")).substitute(
         sources="\n".join(f"CREATE OR REPLACE TEMP VIEW {name} AS {body};" for name, body in sources.items()),
         root=_quoted(workspace.path("")),
         timings=" UNION ALL ".join(f"SELECT '{stage}' AS stage, seconds FROM {_rows(stage)}" for stage in schemas),

@@ -94,13 +94,26 @@ FROM manifest_scopes c JOIN rows_fuse f ON f.key = c.fuse_key;
 
 CREATE OR REPLACE TEMP VIEW prompts AS SELECT * EXCLUDE (build_id) FROM prompt_history SEMI JOIN shown USING (build_id);
 
-CREATE OR REPLACE TEMP VIEW renders AS
-SELECT dataset, split, query_id, scope, r.prompt, $root || r.file AS path, r.seed, r.seconds
-FROM scope_keys c JOIN rows_render r ON r.key = c.render_key;
+CREATE OR REPLACE TEMP VIEW sample_keys AS
+SELECT dataset, split, query_id, scope, generate_subscripts(coalesce(render_keys, prior_keys, [NULL]), 1) - 1 AS "sample",
+       unnest(coalesce(render_keys, [render_key])) AS render_key, unnest(coalesce(prior_keys, [prior_key])) AS prior_key
+FROM scope_keys;
 
+CREATE OR REPLACE TEMP VIEW renders AS
+SELECT dataset, split, query_id, scope, r.prompt, $root || r.file AS path, r.seed, r.seconds, "sample"
+FROM sample_keys c JOIN rows_render r ON r.key = c.render_key;
+
+CREATE OR REPLACE TEMP VIEW prior_samples AS
+SELECT dataset, split, query_id, scope, "sample", p.source, $root || p.file AS path, p.vectors
+FROM sample_keys c JOIN rows_embed_priors p ON p.key = c.prior_key;
+
+-- The prior that the model reads: the pooled one, if there is one.
 CREATE OR REPLACE TEMP VIEW priors AS
-SELECT dataset, split, query_id, scope, p.source, $root || p.file AS path, p.vectors
-FROM scope_keys c JOIN rows_embed_priors p ON p.key = c.prior_key;
+SELECT dataset, split, query_id, scope, p.source, $root || p.file AS path, p.vectors, NULL AS moments
+FROM scope_keys c JOIN rows_embed_priors p ON p.key = c.prior_key WHERE c.pooled_key IS NULL
+UNION ALL
+SELECT dataset, split, query_id, scope, p.source, NULL, p.vectors, p.moments
+FROM scope_keys c JOIN rows_pool_priors p ON p.key = c.pooled_key;
 
 CREATE OR REPLACE TEMP VIEW video_features AS
 SELECT dataset, video_id, f.duration_s, f.clip_seconds, f.clips, f.vectors, f.starts_s, f.cuts_s, f.blank, f.damage

@@ -19,6 +19,7 @@ def own_environment(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HF_HOME", os.environ.get("HF_HOME", str(Path.home() / ".cache/huggingface")))
         patch.setenv("XDG_CACHE_HOME", str(home / "cache"))
+        patch.setenv("XDG_DATA_HOME", str(home / "data"))
         patch.setenv("PREFECT_HOME", str(home / "prefect"))
         for name in (
             "MAMBA_VMR_WORKSPACE",

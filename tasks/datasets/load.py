@@ -24,20 +24,12 @@ CORPUS_SPLITS = {"test": "test_public"}
 def load_dataset(settings: Settings, needs_videos: bool = True, limit: int | None = None) -> Dataset:
     dataset = settings.dataset
     files = {split: path for split in SPLITS if (path := getattr(dataset, split))}
-    if not files:
-        raise UserError("dataset: give at least one of `train`, `val` and `test`")
-    for name in (*files, "subtitles", "corpus", *(("videos", "features") if needs_videos else ())):
-        if (path := getattr(dataset, name)) and not path.exists():
-            raise UserError(f"dataset.{name}: {path} does not exist")
-    if needs_videos and not (dataset.videos or dataset.features):
-        raise UserError("dataset: give `videos` or `features`, or stop at the priors with --until embed-priors")
+    _check_files(dataset, list(files), needs_videos)
 
     videos = _Videos(dataset)
     annotated = [videos.item(query, split) for split, path in files.items() for query in read_annotations(path)]
-    if needs_videos and not any(video.source for video in videos.found.values()) and any(i.video for i in annotated):
-        example = next(iter(videos.found))
-        raise UserError(f"{dataset.videos or dataset.features} holds none of the annotated videos, such as {example}")
-
+    if needs_videos:
+        _check_videos(annotated, settings)
     doubt = check_clip_length(annotated, dataset.clip_seconds) if needs_videos and dataset.features else None
 
     items = [item for item in annotated if item.status != "missing video" or not needs_videos]
@@ -48,19 +40,60 @@ def load_dataset(settings: Settings, needs_videos: bool = True, limit: int | Non
         for split in settings.evaluation.splits
         if split in files and settings.evaluation.corpus
     }
-    used = [item.video for item in annotated if item.video] + [video for group in corpus.values() for video in group]
+    bank = _bank(settings, videos)
+
+    used = [item.video for item in annotated if item.video]
+    used += [video for group in corpus.values() for video in group]
+    used += [item.video for item in bank if item.video]
     subtitled = _with_subtitles(list(dict.fromkeys(used)), dataset)
     final = {
-        item: Item(item.query, item.split, item.video and subtitled[item.video], item.status) for item in annotated
+        item: Item(item.query, item.split, item.video and subtitled[item.video], item.status)
+        for item in (*annotated, *bank)
     }
-    annotated, items = list(final.values()), [final[item] for item in items]
+    annotated, items, bank = ([final[item] for item in group] for group in (annotated, items, bank))
     corpus = {split: [subtitled[video] for video in group] for split, group in corpus.items()}
+
     scopes = []
     for item in items:
-        own = bool(item.video and item.video.subtitles and settings.language.match_subtitles)
-        scopes += [Scope(item, item.video)] * own + [Scope(item)] * (not own or item.split in corpus)
+        has_subtitles = item.video and item.video.subtitles and settings.language.match_subtitles
+        if has_subtitles:
+            scopes.append(Scope(item, item.video))
+        if not has_subtitles or item.split in corpus:
+            scopes.append(Scope(item))
     notes = [*annotation_notes(annotated), *filter(None, [doubt])]
-    return Dataset(annotated, items, scopes, list(subtitled.values()), corpus, notes, needs_videos)
+    return Dataset(annotated, items, scopes, list(subtitled.values()), corpus, notes, needs_videos, bank)
+
+
+def _check_files(dataset: DatasetSettings, splits: list[str], needs_videos: bool) -> None:
+    if not splits:
+        raise UserError("dataset: give at least one of `train`, `val` and `test`")
+    needed = [*splits, "subtitles", "corpus"]
+    if needs_videos:
+        needed += ["videos", "features"]
+    for name in needed:
+        if (path := getattr(dataset, name)) and not path.exists():
+            raise UserError(f"dataset.{name}: {path} does not exist")
+    if needs_videos and not (dataset.videos or dataset.features):
+        raise UserError("dataset: give `videos` or `features`, or stop at the priors with --until embed-priors")
+
+
+def _check_videos(annotated: list[Item], settings: Settings) -> None:
+    """Each split that is trained on or evaluated needs at least one of its videos."""
+    used_splits = {*settings.evaluation.splits, *(("train", "val") if settings.learns else ())}
+    folder = settings.dataset.videos or settings.dataset.features
+    for split in sorted(used_splits, key=SPLITS.index):
+        videos = [item.video for item in annotated if item.split == split and item.video]
+        if videos and not any(video.source for video in videos):
+            raise UserError(f"{folder} holds none of the videos of dataset.{split}, such as {videos[0].id}")
+
+
+def _bank(settings: Settings, videos: "_Videos") -> list[Item]:
+    """The annotated moments that the `retrieved` prior is told to take from, in place of the training split."""
+    if settings.prior.source != "retrieved" or not settings.prior.bank:
+        return []
+    if not settings.prior.bank.exists():
+        raise UserError(f"prior.bank: {settings.prior.bank} does not exist")
+    return [videos.item(query, "bank") for query in read_annotations(settings.prior.bank)]
 
 
 class _Videos:
@@ -125,6 +158,8 @@ def _pilot(items: list[Item], limit: int) -> list[Item]:
 
 def _with_subtitles(videos: list[Video], dataset: DatasetSettings) -> dict[Video, Video]:
     """Each video with its subtitles: those of `dataset.subtitles`, or else a file beside it."""
+    if not dataset.use_subtitles:
+        return {video: video for video in videos}
     root, language = dataset.subtitles, dataset.subtitle_language
     if language_code(language) is None:
         raise UserError(f"dataset.subtitle_language: `{language}` is not a language such as `en`")

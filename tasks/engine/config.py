@@ -14,16 +14,17 @@ from pydantic import ValidationError
 
 from ...base.errors import UserError
 from ...base.text import read_text
-from .settings import Settings
+from ...model.network.config import NetworkConfig
+from .settings import Recipe, Settings
 
 SHIPPED = Path(__file__).with_name("configs")
 Overrides = Mapping[str, Any] | Sequence[str]
 """`{"prior.seed": 1}`, `{"prior": {"seed": 1}}` or `["prior.seed=1"]`."""
 
 PATHS = {f"dataset.{name}" for name in ("train", "val", "test", "videos", "features", "subtitles", "corpus")}
-PATHS |= {"language.prompts", "language.vllm", "evaluation.variants"}
+PATHS |= {"language.prompts", "language.vllm", "evaluation.variants", "prior.bank", "prior.folder"}
 MODELS = {"prior.model", "prior.image_model", "prior.svd_model", "prior.adapter", "language.model"}
-MODELS |= {"encoder.model", "encoder.sentence_model", "encoder.speech_model"}
+MODELS |= {"encoder.model", "encoder.sentence_model", "encoder.speech_model", "model.checkpoint"}
 TYPES = {
     f"{name}.{key}": field.annotation
     for name in Settings.model_fields
@@ -97,10 +98,10 @@ def stated(settings: Settings) -> dict[str, Any]:
     return flat(settings.model_dump(mode="json", exclude_unset=True))
 
 
-def resolved(settings: Settings) -> dict[str, dict[str, Any]]:
-    """Every setting by section, with the values that the defaults and the model's preset give to the unstated ones."""
+def resolved(settings: Settings, network: NetworkConfig, recipe: Recipe) -> dict[str, dict[str, Any]]:
+    """Every setting by section, with the defaults filled in, and the values of the model that was really used."""
     sections = settings.model_dump(mode="json")
-    for section, filled in (("model", settings.model.network), ("train", settings.recipe)):
+    for section, filled in (("model", network), ("train", recipe)):
         sections[section] |= {
             key: value for key, value in dataclasses.asdict(filled).items() if key in sections[section]
         }

@@ -75,6 +75,8 @@ class Dataset:
     notes: Sequence[str] = ()
     reads_videos: bool = True
     """False when no chosen stage needs the videos. They are then bound only if their hashes are remembered."""
+    bank: Sequence[Item] = ()
+    """The moments of `prior.bank`, which the `retrieved` prior takes from."""
 
     @property
     def has_subtitles(self) -> bool:

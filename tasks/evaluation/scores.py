@@ -10,6 +10,7 @@ from ..datasets.records import Query
 from .highlights import highlight_values
 
 RESAMPLES = 1000
+RESAMPLES_AT_ONCE = 100
 FEWEST_VIDEOS = 10
 """Resampling fewer gives intervals that are far too narrow."""
 NO_INTERVALS = f"Intervals are left out, since they need at least {FEWEST_VIDEOS} videos."
@@ -33,13 +34,23 @@ class Scores:
     def means(self) -> dict[str, float]:
         return {name: percent(values.mean()) for name, values in self.values.items()}
 
+    def unrounded_means(self) -> dict[str, float]:
+        """In percent, for figures that are averaged further."""
+        return {name: 100 * float(values.mean()) for name, values in self.values.items()}
+
+    @staticmethod
+    def joined(parts: Sequence["Scores"]) -> "Scores":
+        queries = [query for part in parts for query in part.queries]
+        values = {name: np.concatenate([part.values[name] for part in parts]) for name in parts[0].values}
+        return Scores(queries, values, np.concatenate([part.answered for part in parts]))
+
     def take(self, chosen: Sequence[int] | np.ndarray) -> "Scores":
         values = {name: values[chosen] for name, values in self.values.items()}
         return Scores([self.queries[i] for i in chosen], values, self.answered[chosen])
 
     def subsets(self, verbs: Sequence[int]) -> dict[str, "Scores"]:
         """The answered queries unless all are, each type, each verb count, and the paper's multi-verb queries."""
-        types, counts = np.array([query.type or "" for query in self.queries]), np.minimum(verbs, 4)
+        types, counts = np.array([query.type or "" for query in self.queries]), np.clip(verbs, 1, 4)
         masks = {} if self.answered.all() else {"answered": self.answered}
         masks |= {f"type={name}": types == name for name in sorted(set(types.tolist())) if name}
         masks |= {f"verbs={count}{'+' * (count == 4)}": counts == count for count in range(1, 5)}
@@ -61,22 +72,31 @@ def bootstrap(seeds: Sequence[Scores]) -> dict[str, tuple[float, float]]:
     if len(sizes := np.bincount(videos)) < FEWEST_VIDEOS:
         return {}
     random = np.random.default_rng(0)
-    draws, shares = (random.multinomial(n, np.full(n, 1 / n), RESAMPLES) for n in (len(sizes), len(seeds)))
     sums = np.array([[np.bincount(videos, values) for values in seed.values.values()] for seed in seeds])
-    means = (shares.T[:, None] * (sums @ draws.T)).mean(0) / (draws @ sizes)
+    drawn_means = []  # Each is (seeds, metrics, resamples). All resamples at once would take gigabytes for TVR.
+    for _ in range(RESAMPLES // RESAMPLES_AT_ONCE):
+        video_counts = _resample(random, len(sizes), RESAMPLES_AT_ONCE).T.astype(float)
+        drawn_means.append(sums @ video_counts / (sizes @ video_counts))
+    seed_counts = _resample(random, len(seeds), RESAMPLES).T
+    means = (seed_counts[:, None] * np.concatenate(drawn_means, axis=2)).mean(0)
     bounds = np.quantile(means, [0.025, 0.975], axis=1).T
     return {name: (percent(low), percent(high)) for name, (low, high) in zip(seeds[0].values, bounds, strict=True)}
 
 
+def _resample(random: np.random.Generator, size: int, resamples: int) -> np.ndarray:
+    """(resamples, size): how often each member is drawn."""
+    return random.multinomial(size, np.full(size, 1 / size), resamples)
+
+
 def over_seeds(figures: Sequence[Mapping[str, float]]) -> dict[str, float]:
-    """Each figure's mean and, as `NAME sd`, its sample standard deviation if there are several seeds."""
-    found = {}
+    """From each seed's unrounded percentages, their mean and, as `NAME sd`, their sample standard deviation."""
+    summary = {}
     for name in figures[0]:
-        values = np.array([own[name] for own in figures if name in own]) / 100
-        found |= {name: percent(values.mean())} | (
-            {f"{name} sd": percent(values.std(ddof=1))} if values[1:].size else {}
-        )
-    return found
+        shares = np.array([seed[name] for seed in figures if name in seed]) / 100
+        summary[name] = percent(shares.mean())
+        if len(shares) > 1:
+            summary[f"{name} sd"] = percent(shares.std(ddof=1))
+    return summary
 
 
 def precision_by_length(ranking: Ranking, queries: Sequence[Query]) -> dict[str, float]:

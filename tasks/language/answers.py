@@ -12,6 +12,7 @@ Tokens = list[tuple[str, float]]
 """The likeliest first tokens of an answer, with their log-probabilities."""
 
 THOUGHT = re.compile(r"\s*(?:<think|<\|channel\|>|\[THINK\])", re.IGNORECASE)
+WRITTEN_SCORE = re.compile(r'"score"\s*:\s*(\d+(?:\.\d+)?)')
 NOT_AN_ANSWER = "not an answer"
 LEAST_LOG_ODDS = -29.0
 UNANSWERED = np.float32(1 / (1 + math.exp(30)))
@@ -21,7 +22,8 @@ UNANSWERED = np.float32(1 / (1 + math.exp(30)))
 def yes_log_odds(top: Tokens) -> float:
     """Of "Yes" against "No". An answer that is not listed is half as likely as the last one listed, at most."""
     if not top:
-        message = "the server gives no log-probabilities, which subtitle scores need; use vLLM or llama.cpp"
+        message = "the server gives no log-probabilities, which the scores so far came from; mend it"
+        message += ", or set language.scoring=generated"
         raise RowError("no log-probabilities", message, permanent=False)
     chances = [(token.strip().lower(), math.exp(max(-30.0, logprob or 0.0))) for token, logprob in top]
     yes, no = (sum([chance for token, chance in chances if token == word]) for word in ("yes", "no"))
@@ -30,6 +32,16 @@ def yes_log_odds(top: Tokens) -> float:
         raise _not_an_answer(f"starts with {first!r}, not with Yes or No")
     unlisted = min([chance for _, chance in chances]) / 2
     return max(LEAST_LOG_ODDS, min(30.0, math.log(yes or unlisted) - math.log(no or unlisted)))
+
+
+def written_score(text: str) -> float:
+    """From JSON such as `{"score": 0.3}`. A server that ignores the schema may put words or a code fence around it."""
+    if THOUGHT.match(text):
+        raise _not_an_answer("thinks before it answers")
+    match = WRITTEN_SCORE.search(text)
+    if not match or float(match[1]) > 1:
+        raise _not_an_answer(f"wrote {text[:40]!r}, not a score from 0 to 1")
+    return float(match[1])
 
 
 def prose(choice: dict[str, Any]) -> str:

@@ -1,17 +1,19 @@
 """What the language stages ask of a backend, and what they share."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
+from ...base.errors import RowError
+from ...storage.keys import digest
 from ...storage.workspace import Workspace
 from ..engine.dataset import Dataset
 from ..engine.demand import I, Row
 from ..engine.residents import LIGHT, server_family
 from ..engine.settings import Settings
-from ..engine.stage import O, Result, Stage
+from ..engine.stage import O, Result, Stage, attempt
 from .builtin import Builtin
 from .events import Event
 from .prompts import load_prompts
@@ -24,8 +26,8 @@ class Backend(Protocol):
 
     def decompose(self, query: str) -> list[Event]: ...
 
-    def score(self, events: Sequence[str], lines: Sequence[str]) -> np.ndarray:
-        """(events, lines), from 0 to 1."""
+    def score(self, events: Sequence[str], lines: Sequence[str], scoring: str) -> np.ndarray:
+        """(events, lines), from 0 to 1. `scoring` says how a language model is asked."""
         ...
 
     def reason(self, event: str, line: str) -> str: ...
@@ -60,6 +62,19 @@ class LanguageStage(Stage[I, O]):
             from .connection import check_server
 
             check_server(self.settings, self.workspace)
+
+    def failure_key(self, key: str) -> str:
+        """Another server, or one that is started otherwise, may accept what this one refused."""
+        language = self.settings.language
+        return digest(key, language.url, language.vllm_args) if self.on_server else key
+
+    def ask_backend(self, function: Callable[[I], Result[O]], rows: list[Row[I]], easy_input: I) -> Iterator[Result[O]]:
+        """`function` of each row's input. A failure is the row's own only if the backend can do `easy_input`."""
+        is_backend_broken = functools.cache(lambda: isinstance(attempt(function, easy_input), RowError))
+        for result in self.backend.each(function, rows):
+            if isinstance(result, RowError) and result.permanent and is_backend_broken():
+                result = RowError(result.reason, str(result), permanent=False)
+            yield result
 
     @functools.cached_property
     def backend(self) -> Backend:

@@ -34,7 +34,7 @@ class Builtin:
         # A video's queries follow one another, so its lines are embedded once.
         self._embed = functools.lru_cache(maxsize=16)(lambda texts: sentence_encoder(settings, workspace).embed(texts))
 
-    def score(self, events: Sequence[str], lines: Sequence[str]) -> np.ndarray:
+    def score(self, events: Sequence[str], lines: Sequence[str], scoring: str) -> np.ndarray:
         return relevance(self._embed(tuple(events)) @ self._embed(tuple(lines)).T)
 
     def reason(self, event: str, line: str) -> str:

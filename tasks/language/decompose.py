@@ -36,7 +36,7 @@ class Decompose(LanguageStage[str, Decomposed]):
         return ((item, demand.add(item.subject, item.query.text)) for item in demand.unbound(data.items))
 
     def compute(self, rows: list[Row[str]]) -> Iterable[Result[Decomposed]]:
-        return self.backend.each(self._decompose, rows)
+        return self.ask_backend(self._decompose, rows, easy_input="A man waves.")
 
     def events_of(self, query: str) -> list[Event]:
         return self.backend.decompose(query) if self.settings.language.decompose else [Event(query)]

@@ -80,7 +80,8 @@ class Fuse(LanguageStage[Story, Fused]):
         return [key for key, narrative in stored.items() if THOUGHT.match(narrative)]
 
     def compute(self, rows: list[Row[Story]]) -> Iterable[Result[Fused]]:
-        return self.backend.each(self.fuse, rows)
+        easy_story = ("A man waves.", ["A man waves."], [("Hello!", "A man waves.")])
+        return self.ask_backend(self.fuse, rows, easy_story)
 
     def fuse(self, input: Story) -> Fused:
         query, events, kept = input

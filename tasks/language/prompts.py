@@ -12,6 +12,7 @@ SHIPPED = Path(__file__).with_name("prompts")
 FIELDS = {
     "decompose": {"query"},
     "relevance": {"event", "subtitle"},
+    "score": {"event", "subtitle"},
     "reason": {"event", "subtitle"},
     "fuse": {"query", "events", "subtitles"},
     "narrative": {"query", "events", "dialogue"},

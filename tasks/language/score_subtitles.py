@@ -1,7 +1,7 @@
 """The `score-subtitles` stage: each line of a query's video against each of its events, and the maximum."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -32,8 +32,42 @@ class ScoreSubtitles(LanguageStage[Pairs, Scores]):
 
     def identity(self) -> Any:
         if self.on_server:
-            return self.server_identity("relevance")
+            return self._server_identity(self.scoring)
         return self.model_identity(self.settings.encoder.sentence_model)
+
+    def _server_identity(self, scoring: str) -> Any:
+        if scoring == "generated":
+            return [self.server_identity("score"), scoring]
+        return self.server_identity("relevance")
+
+    @functools.cached_property
+    def scoring(self) -> str:
+        """`logprobs` or `generated`. For `auto`, the kind that is stored, until `bind` has asked the server."""
+        chosen = self.settings.language.scoring
+        if chosen != "auto":
+            return chosen
+        if self.on_server and self._has_rows("generated") and not self._has_rows("logprobs"):
+            return "generated"
+        return "logprobs"
+
+    def _ask_server_for_scoring(self) -> None:
+        """Scores from log-probabilities are never given up, so a server's bad day cannot redo a whole build."""
+        language = self.settings.language
+        if self.on_server and language.url and language.scoring == "auto" and not self._has_rows("logprobs"):
+            from .yes_or_no import gives_logprobs
+
+            answer = gives_logprobs(language, self.workspace)
+            if answer is not None:
+                self.scoring = "logprobs" if answer else "generated"
+
+    def _has_rows(self, scoring: str) -> bool:
+        variant = digest(self.name, self.version, self._server_identity(scoring))
+        parts = (self.table.load(file, ["variant"]) for file in reversed(self.table.files()))
+        return any(part and variant in part["variant"].unique().to_pylist() for part in parts)
+
+    def notes(self, data: Dataset, demand: Demand) -> Iterator[str]:
+        if demand.rows and self.scoring == "generated" and self.settings.language.scoring == "auto":
+            yield "the server gives no log-probabilities, so the model writes each subtitle's score, as in the paper"
 
     def typical_seconds(self) -> float:
         return 0.6 if self.on_server else 0.03
@@ -48,6 +82,8 @@ class ScoreSubtitles(LanguageStage[Pairs, Scores]):
         events, lines = decomposed.column("events"), subtitles.column("texts")
         hashed = functools.cache(lambda key: digest(lines[key]))
         matched = [(scope, scope.video) for scope in demand.unbound(data.scopes) if scope.video]
+        if matched and not demand.keys:
+            self._ask_server_for_scoring()
         for scope, video in sorted(matched, key=lambda pair: pair[1].id):
             events_key, lines_key = decomposed.keys[scope.item], subtitles.keys[video]
             if not (key := demand.unready((scope.item.query.text, video), events_key, lines_key)):
@@ -60,10 +96,11 @@ class ScoreSubtitles(LanguageStage[Pairs, Scores]):
         return [key for key, scores in stored.items() if UNANSWERED in scores]
 
     def compute(self, rows: list[Row[Pairs]]) -> Iterable[Result[Scores]]:
-        return self.backend.each(self._score, rows)
+        return self.ask_backend(self._score, rows, easy_input=(["A man waves."], ["Hello!"]))
 
     def _score(self, input: Pairs) -> Scores:
-        scores = self.backend.score(*input) if input[1] else np.zeros((1, 0))
+        events, lines = input
+        scores = self.backend.score(events, lines, self.scoring) if lines else np.zeros((1, 0))
         return Scores(scores.max(0).astype(np.float32), scores.argmax(0).astype(np.int8))
 
 

@@ -1,6 +1,6 @@
 """The backend that asks a language model."""
 
-import contextlib
+import functools
 import itertools
 import json
 from collections.abc import Iterator, Sequence
@@ -14,7 +14,7 @@ from ...storage.workspace import Workspace
 from ..engine.demand import Row
 from ..engine.settings import Settings
 from ..engine.stage import Result, attempt
-from .answers import prose
+from .answers import prose, written_score
 from .connection import connect
 from .events import MAX_EVENTS, Event
 from .prompts import fill_quoted
@@ -27,7 +27,21 @@ def _object(**properties: Any) -> dict[str, Any]:
 
 EVENT = _object(text={"type": "string", "minLength": 1, "maxLength": 160}, stated={"type": "boolean"})
 EVENTS = _object(events={"type": "array", "items": EVENT, "minItems": 1, "maxItems": MAX_EVENTS})
+SCORE = _object(score={"type": "number", "enum": [tenths / 10 for tenths in range(11)]})
 NEUTRAL_LINE = "Hmm."
+
+
+def _format(name: str, schema: dict[str, Any]) -> dict[str, Any]:
+    return {"type": "json_schema", "json_schema": {"name": name, "schema": schema, "strict": True}}
+
+
+def _parse_events(text: str) -> list[Event]:
+    """The distinct, printable events. There are none if the text does not fit the schema."""
+    try:
+        events = [Event(" ".join(event["text"].split()), bool(event["stated"])) for event in json.loads(text)["events"]]
+    except (ValueError, KeyError, TypeError, AttributeError):
+        return []
+    return [event for event in dict.fromkeys(events) if event.text and event.text.isprintable()]
 
 
 class Server:
@@ -47,22 +61,25 @@ class Server:
 
     def decompose(self, query: str) -> list[Event]:
         prompt = fill_quoted(self.prompts["decompose"], query=query)
-        schema = {"type": "json_schema", "json_schema": {"name": "events", "schema": EVENTS, "strict": True}}
         for max_tokens in (384, 1024):
-            choice = self._connection.chat(prompt, max_tokens=max_tokens, response_format=schema)
-            with contextlib.suppress(ValueError, KeyError, TypeError, AttributeError):
-                events = [
-                    Event(" ".join(e["text"].split()), bool(e["stated"])) for e in json.loads(choice["text"])["events"]
-                ]
-                if events := [event for event in dict.fromkeys(events) if event.text and event.text.isprintable()]:
-                    return events[:MAX_EVENTS]
+            choice = self._connection.chat(prompt, max_tokens=max_tokens, response_format=_format("events", EVENTS))
+            if events := _parse_events(choice["text"]):
+                return events[:MAX_EVENTS]
         raise RowError("invalid JSON", "twice, the model's list of events was cut off or did not fit the schema")
 
-    def score(self, events: Sequence[str], lines: Sequence[str]) -> np.ndarray:
+    def score(self, events: Sequence[str], lines: Sequence[str], scoring: str = "logprobs") -> np.ndarray:
+        if scoring == "generated":
+            score_pair = functools.cache(self._generated_score)
+            return np.array([[score_pair(event, line) for line in lines] for event in events])
         # The neutral line goes first, so that the others find their shared prefix in the server's cache.
         neutral = self._log_odds(events, [NEUTRAL_LINE])
         # A model that leans to "Yes" must prefer a line to the neutral one, and by a margin.
         return 1 / (1 + np.exp(np.maximum(0.0, neutral + 0.5) - self._log_odds(events, lines)))
+
+    def _generated_score(self, event: str, line: str) -> float:
+        prompt = fill_quoted(self.prompts["score"], event=event, subtitle=line)
+        choice = self._connection.chat(prompt, max_tokens=24, response_format=_format("score", SCORE))
+        return written_score(choice["text"])
 
     def reason(self, event: str, line: str) -> str:
         prompt = fill_quoted(self.prompts["reason"], event=event, subtitle=line)

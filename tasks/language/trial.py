@@ -8,7 +8,7 @@ from ..engine.settings import Settings
 from .connection import check_server, connect
 from .prompts import load_prompts
 from .server import Server
-from .yes_or_no import batch_route
+from .yes_or_no import chat_template, gives_logprobs
 
 QUERY, EVENT = "a woman answers the phone, then leaves", "a woman answers the phone"
 RELATED, UNRELATED = "Hello? Who is calling, please?", "These potatoes need more salt."
@@ -19,16 +19,23 @@ def try_server(settings: Settings, workspace: Workspace) -> str:
     check_server(settings, workspace)
     server = Server(settings, workspace, load_prompts(settings.language.prompts))
 
+    scoring = settings.language.scoring
+    if scoring == "auto":
+        lacks_logprobs = settings.language.url and gives_logprobs(settings.language, workspace) is False
+        scoring = "generated" if lacks_logprobs else "logprobs"
+
     def ask(query: str) -> list[float]:
         server.narrate(query, [event.text for event in server.decompose(query)], [RELATED])
-        return server.score([EVENT], [RELATED, UNRELATED])[0].tolist()
+        return server.score([EVENT], [RELATED, UNRELATED], scoring)[0].tolist()
 
     try:
         (result,) = server.each(ask, [Row("", QUERY, QUERY)])
-        pairs = "many pairs" if batch_route(connect(settings, workspace)) else "one pair"
+        pairs = "one pair a request, with a written score"
+        if scoring == "logprobs":
+            pairs = "many pairs a request" if chat_template(connect(settings, workspace)) else "one pair a request"
     finally:
         residents.release()
     if isinstance(result, RowError):
         raise UserError(f"{result.reason}: {result}")
     related, unrelated = result
-    return f"a related line scores {related:.2f} and an unrelated one {unrelated:.2f}; {pairs} a request"
+    return f"a related line scores {related:.2f} and an unrelated one {unrelated:.2f}; {pairs}"

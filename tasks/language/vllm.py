@@ -8,7 +8,7 @@ from pathlib import Path
 from ...base.errors import UserError
 from ...storage.files import unique_name
 from ...storage.workspace import Workspace
-from ..engine import residents
+from ..engine import devices
 from ..engine.children import Child, free_port
 from ..engine.models import pinned
 from ..engine.settings import LanguageSettings
@@ -20,7 +20,7 @@ def check_vllm(language: LanguageSettings, workspace: Workspace) -> None:
     """A program that the user names may run on a CPU, and have models of its own."""
     _program(language)
     if not language.vllm:
-        if not residents.gpu_count():
+        if not devices.gpu_count():
             raise UserError(f"vLLM needs a GPU and none was found; use a GPU machine, {ALTERNATIVE}")
         pinned(workspace, language.model, language.revision).folder("config.json")
 

@@ -5,13 +5,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from ...storage.keys import digest
-from ..engine.config import override
+from ..engine.config import override, without_paths
 from ..engine.dataset import Dataset, Item, Scope, Video
 from ..engine.demand import BLOCKED, PENDING, Ledger, Upstream
 from ..engine.settings import Settings
 from ..engine.stage import Stage, printable
 
-Parts = dict[str, list[dict[str, Any]]]
+Rows = list[dict[str, Any]]
+Parts = dict[str, Rows]
 
 
 _SERVING = {"url", "vllm", "vllm_args", "startup_timeout_s", "concurrency", "timeout_s", "retries"}
@@ -38,8 +39,6 @@ FORMAT_1 = {
     "evaluation": "splits corpus shortlist",
 }
 """The settings that format 1 had. A later one enters a config's id only when changed, so stored builds keep theirs."""
-EARLIER = (None, "a model of format 1")
-"""The `method` of a format 1 build, and of one that uses its trained model."""
 FOR_RENDERS = ("score-subtitles", "fuse")
 """The stages whose rows only a rendered prior uses."""
 
@@ -66,6 +65,31 @@ def method_id(stages: Mapping[str, Stage]) -> str:
     unseeded = type(train)(override(train.settings, {"train.seed": 0}), train.workspace)
     unused = () if train.settings.prior.is_rendered else FOR_RENDERS
     return digest([stage.variant for name, stage in {**stages, "train": unseeded}.items() if name not in unused])
+
+
+def data_id(queries: Rows, videos: Rows) -> str:
+    """A hash of every split's annotations, and of the content of the videos and subtitles."""
+    return digest(
+        [[row[name] for name in ("split", "query_id", "query", "video_id", "spans", "type")] for row in queries],
+        [[row[name] for name in ("video_id", "features_key", "subtitles_key")] for row in videos],
+    )
+
+
+def failed_videos(videos: Rows) -> list[str]:
+    """Those that could not be read, and so were neither trained on nor searched."""
+    return sorted(video["video_id"] for video in videos if video["status"] == "failed")
+
+
+def experiment_id(settings: Settings, queries: Rows, videos: Rows, method: str | None) -> str:
+    """The same for builds that differ in their seed alone, and so may be averaged."""
+    return digest(design_id(without_paths(settings)), data_id(queries, videos), method, failed_videos(videos))
+
+
+def changes_results(key: str) -> bool:
+    """Of a setting as `section.name`. The others may hold an address or a server's key, and are never shown."""
+    section, _, name = key.partition(".")
+    unimportant = HOW.get(section, ())
+    return unimportant is not True and name not in unimportant
 
 
 def bindings(data: Dataset, bound: Upstream, ledger: Ledger) -> Parts:
@@ -111,6 +135,9 @@ def _scope_row(scope: Scope, bound: Upstream) -> dict[str, Any]:
         "fuse_key": known(bound, "fuse", scope),
         "render_key": known(bound, "render", scope),
         "prior_key": known(bound, "embed-priors", scope),
+        "render_keys": bound["render"].details.get(scope),
+        "prior_keys": bound["embed-priors"].details.get(scope),
+        "pooled_key": known(bound, "pool-priors", scope),
     }
 
 

@@ -19,11 +19,12 @@ def prediction_pipeline(settings: Settings, workspace: Workspace, split: str, ou
     """The pipeline that computes what the split still lacks. It never trains."""
     if getattr(settings.dataset, split) is None:
         raise UserError(f"dataset.{split} is not set")
+    if settings.prior.is_oracle:
+        raise UserError("the `oracle` prior is made from the true moments, so it cannot predict; choose another source")
     Outputs(workspace, KIND).check(out)
-    if split in settings.evaluation.splits:
-        pipeline = Pipeline(settings, workspace)
-    else:
-        pipeline = Pipeline(override(settings, {"evaluation.splits": [split]}), workspace, kind="pilot")
+    if split not in settings.evaluation.splits:
+        settings = override(settings, {"evaluation.splits": [split]})
+    pipeline = Pipeline(settings, workspace, kind="pilot")  # Predicting does not change which build is the latest.
     if pipeline.tallies["train"].left:
         raise UserError("this config's model is not trained yet; `mamba-vmr run` it first, with the same --set")
     if split not in pipeline.data.corpus and not any(item.video for item in pipeline.data.items if item.split == split):

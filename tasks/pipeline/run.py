@@ -2,80 +2,37 @@
 
 import contextlib
 import functools
+import json
 import math
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from typing import Any
 
 from ...base.errors import UserError
-from ...storage import leases, manifests, views
+from ...storage import history, leases, manifests, views
 from ...storage.files import unique_name
 from ...storage.keys import digest
 from ...storage.tables import open_table
 from ...storage.workspace import MARKER, Workspace
 from ..datasets.load import load_dataset
-from ..engine import cards, residents, runner
-from ..engine.demand import Demand, Failure, Ledger, LostRowsError
+from ..engine import cards, devices, residents, runner
+from ..engine.config import resolved
+from ..engine.dataset import Dataset
+from ..engine.demand import Demand, Ledger, LostRowsError
 from ..engine.runner import Observer, Tally
 from ..engine.settings import Settings
 from ..engine.shards import FAILURES, Executor
 from ..evaluation.results import metric_rows
-from ..training.train import MODEL, check_inputs, model_folder
+from ..language.fuse import Fuse
+from ..language.score_subtitles import ScoreSubtitles
+from ..training.saved import model_folder
+from ..training.train import MODEL, Train, check_inputs
 from . import graph, manifest
+from .summary import Estimate, Summary, duration
 
 FAILED_SHARE = 0.05
 BRIEF_S = 15
 WAITING = "waiting for process {0.pid} on {0.host}, which is working on the same rows"
-
-
-@dataclass(frozen=True)
-class Estimate:
-    stage: str
-    cached: int
-    to_compute: int
-    seconds: float
-
-
-@dataclass
-class Summary:
-    build_id: str
-    status: str
-    tallies: list[Tally]
-    failures: list[Failure]
-    notes: list[str]
-    metrics: list[dict[str, Any]] = field(default_factory=list)
-    checkpoint: str | None = None
-    problem: str | None = None
-    """Why the build failed."""
-
-    def failures_by_reason(self) -> list[list[Failure]]:
-        """Grouped by stage and reason, the largest group first."""
-        groups: dict[tuple[str, str], list[Failure]] = {}
-        for failure in self.failures:
-            groups.setdefault((failure.stage, failure.reason), []).append(failure)
-        return sorted(groups.values(), key=len, reverse=True)
-
-    def headline(self) -> list[dict[str, Any]]:
-        """A row of metrics for each split and task. `answered NAME` leaves out the queries without an answer."""
-        rows: dict[tuple[str, str], dict[str, Any]] = {}
-        for metric in self.metrics:
-            if (prefix := {"all": "", "answered": "answered "}.get(metric["subset"])) is not None:
-                place = {name: metric[name] for name in ("split", "task", "held_out")}
-                row = rows.setdefault((metric["split"], metric["task"]), place)
-                row |= {f"{prefix}queries": metric["queries"], prefix + metric["metric"]: metric["value"]}
-        return list(rows.values())
-
-
-def duration(seconds: float) -> str:
-    return (
-        f"{seconds:.0f} s"
-        if seconds < 120
-        else f"{seconds / 60:.0f} min"
-        if seconds < 7200
-        else f"{seconds / 3600:.0f} h"
-    )
 
 
 class Pipeline:
@@ -91,19 +48,25 @@ class Pipeline:
         study: str | None = None,
         variant: str | None = None,
         name: str | None = None,
+        data: Dataset | None = None,
     ) -> None:
-        """Reads the annotations and sees what is stored. It computes nothing."""
+        """Reads the annotations, unless `data` is given, and sees what is stored. It computes nothing."""
         self.settings, self.workspace, self.retry_failed = settings, workspace, retry_failed
-        self.chosen = [name for name in graph.with_ancestors(stages) if name in stages]
-        self.labels = {"kind": "pilot" if limit else kind, "study": study, "variant": variant, "name": name}
-        self.stages = {name: stage(settings, workspace) for name, stage in graph.STAGES.items()}
         needed = graph.with_ancestors(stages)
-        self.data = load_dataset(settings, "embed-videos" in needed, limit)
-        self._notes = [*self.data.notes, *(check_inputs(self.data, settings, workspace) if "train" in needed else ())]
-        self._method = manifest.method_id(self.stages) if "evaluate" in needed else None
+        self.chosen = [name for name in needed if name in stages]
+        self.labels = {"kind": "pilot" if limit else kind, "study": study, "variant": variant, "name": name}
+        self.config_id = manifest.config_id(settings)
+        self.stages = {name: stage(settings, workspace) for name, stage in graph.STAGES.items()}
+        self.data = data or load_dataset(settings, "embed-videos" in needed, limit)
+        self.opening_notes = list(self.data.notes)
+        """What the user should know before the work starts."""
+        if "train" in needed:
+            self.opening_notes += check_inputs(self.data, settings, workspace)
+        self._damage_notes: list[str] = []
         self._survey_all()
+        self._method = manifest.method_id(self.stages) if "evaluate" in needed else None
         if not settings.prior.is_rendered and self.tallies["fuse"].left and not self.tallies["decompose"].left:
-            self._notes.append(
+            self.opening_notes.append(
                 f"the `{settings.prior.source}` prior does not use render.txt or anything else that `fuse` reads, "
                 "so the new rows of `fuse` change no result"
             )
@@ -111,18 +74,23 @@ class Pipeline:
     @property
     def notes(self) -> list[str]:
         of_stages = (note for name, stage in self.stages.items() for note in stage.notes(self.data, self.bound[name]))
-        return list(dict.fromkeys([*self._notes, *of_stages]))
+        return list(dict.fromkeys([*self.opening_notes, *self._damage_notes, *of_stages]))
 
     @property
     def model_key(self) -> str | None:
         return manifest.known(self.bound, "train", MODEL)
 
     def plan(self) -> list[Estimate]:
-        return [
-            Estimate(name, tally.cached, tally.left, tally.left and round(tally.left * self._pace(name), 1))
-            for name in self.chosen
-            for tally in [self.tallies[name]]
-        ]
+        estimates = []
+        for name in self.chosen:
+            tally = self.tallies[name]
+            seconds = round(tally.left * self.pace(name), 1) if tally.left else 0
+            estimates.append(Estimate(name, tally.cached, tally.left, seconds, is_bound=tally.waiting > 0))
+        return estimates
+
+    def pace(self, stage: str) -> float:
+        """The seconds that a row of `stage` is expected to take."""
+        return runner.seconds_per_row(self.stages[stage])
 
     def describe_work(self) -> str | None:
         if not (work := [estimate for estimate in self.plan() if estimate.to_compute]):
@@ -148,16 +116,12 @@ class Pipeline:
 
     def check(self) -> None:
         """Stop before any work if an input, a GPU, a server or a model is missing."""
-        for name in graph.with_ancestors(self.chosen):
-            if (
-                name not in self.chosen
-                and self.tallies[name].todo
-                and any(self.tallies[n].waiting for n in self.chosen)
-            ):
-                rows = len(self.tallies[name].todo)
-                raise UserError(f"{self.chosen[0]} needs {rows} more rows of {name}; run the stages before it too")
-        if self.settings.run.device == "cuda" and self.has_work and not self.settings.run.scheduler:
-            residents.device(self.settings)
+        if any(self.tallies[name].waiting for name in self.chosen):
+            for name in graph.with_ancestors(self.chosen):
+                if name not in self.chosen and (rows := len(self.tallies[name].todo)):
+                    raise UserError(f"{self.chosen[-1]} needs {rows} more rows of {name}; run the stages before it too")
+        if self.settings.run.device in ("cuda", "mps") and self.has_work and not self.settings.run.scheduler:
+            devices.device(self.settings)
         for name in self.chosen:
             if self.tallies[name].left:
                 self.stages[name].check(self.data)
@@ -173,7 +137,7 @@ class Pipeline:
             waited.append(lease)
             observer.note(WAITING.format(lease))
 
-        with leases.hold(self.workspace, manifest.config_id(self.settings), on_wait):
+        with leases.hold(self.workspace, self.config_id, on_wait):
             views.publish(self.workspace, graph.schemas())
             self._tidy()
             if waited:
@@ -199,7 +163,7 @@ class Pipeline:
                     self._survey(name)
                 if name not in self.chosen or not (keys := [row.key for row in self.tallies[name].todo]):
                     continue
-                if not (computed or self.is_brief) or self._pace(name) * len(keys) > 60:
+                if not (computed or self.is_brief) or self.pace(name) * len(keys) > 60:
                     self._record(build_id, "running")
                 computed.add(name)
                 if stage.uses_gpu():  # Before the rows, or two runs might each wait for the other.
@@ -209,9 +173,6 @@ class Pipeline:
                     budget = budget_s if name == "render" else math.inf
                     runner.compute(stage, self.tallies[name], self.ledger, executor, observer, budget)
         return bool(computed)
-
-    def _pace(self, name: str) -> float:
-        return runner.seconds_per_row(self.stages[name])
 
     def _survey_all(self) -> None:
         self.ledger = Ledger()
@@ -243,58 +204,91 @@ class Pipeline:
             (table := open_table(self.workspace, name)).merge_small()
             damaged += table.tidy()
         for file in damaged + manifests.set_aside_damaged(self.workspace):
-            self._notes.append(runner.SET_ASIDE.format(file))
+            self._damage_notes.append(runner.SET_ASIDE.format(file))
 
     def _finish(self, build_id: str, worked: bool) -> Summary:
         self.workspace.hashes.save()
         tallies = [self.tallies[name] for name in self.chosen]
-        problems = [
-            f"{tally.failed} of {total} rows of {tally.stage} failed"
-            for tally in tallies
-            if tally.failed > FAILED_SHARE * (total := tally.cached + tally.computed + tally.failed + tally.left)
-        ]
-        problems += [
-            f"{t.stage} stopped after repeated failures" for t in tallies if t.todo and t.failed >= runner.OUTAGE_ROWS
-        ]
-        problems += [
-            f"every row of {t.stage} lacks an input that failed"
-            for t in tallies
-            if t.blocked and not t.cached + t.computed + t.left
-        ]
-        status = "failed" if problems else "partial" if any(tally.left for tally in tallies) else "complete"
-        build_id, metrics = self._record(build_id, status, reuse=not worked)
+        problem = self._problem()
+        status = "failed" if problem else "partial" if any(tally.left for tally in tallies) else "complete"
+        record, metrics = self._record(build_id, status, reuse=not worked)
         model = self.model_key
         checkpoint = self.workspace.path(model_folder(model)) if model and model in self.ledger.done else None
         needed = graph.with_ancestors(self.chosen)
         failures = [failure for failure in self.ledger.failed.values() if failure.stage in needed]
-        return Summary(build_id, status, tallies, failures, self.notes, metrics, checkpoint, next(iter(problems), None))
+        notes = self.notes + self._pin_notes(record)
+        oracle = self.settings.prior.is_oracle
+        return Summary(record.build_id, status, tallies, failures, notes, metrics, checkpoint, problem, oracle)
 
-    def _record(self, build_id: str, status: str, reuse: bool = False) -> tuple[str, list[dict[str, Any]]]:
+    def _problem(self) -> str | None:
+        """Why the build has failed, if it has."""
+        tallies = [self.tallies[name] for name in self.chosen]
+        for tally in tallies:
+            total = tally.cached + tally.computed + tally.failed + tally.left
+            if tally.failed > FAILED_SHARE * total:
+                return f"{tally.failed} of {total} rows of {tally.stage} failed"
+        for tally in tallies:
+            if tally.todo and tally.failed >= runner.OUTAGE_ROWS:
+                return f"{tally.stage} stopped after repeated failures"
+        for tally in tallies:
+            if tally.blocked and not tally.cached + tally.computed + tally.left:
+                return f"every row of {tally.stage} lacks an input that failed"
+        if "evaluate" in self.chosen and not self.tallies["evaluate"].left:
+            answer_keys = self.bound["evaluate"].keys
+            answered = {item.split for (item, _), key in answer_keys.items() if key in self.ledger.done}
+            if unanswered := {item.split for item, _ in answer_keys} - answered:
+                return f"no query of {min(unanswered)} has an answer, as all of its videos or queries failed"
+        return None
+
+    def _pin_notes(self, record: manifests.BuildRecord) -> list[str]:
+        pinned = history.pinned(manifests.records(self.workspace), record.dataset)
+        if pinned and pinned.config_id != record.config_id and record.kind == "build" and not record.name:
+            return [f"{record.dataset} is pinned to {pinned.label}, so this build of another config is not the latest"]
+        return []
+
+    def _record(
+        self, build_id: str, status: str, reuse: bool = False
+    ) -> tuple[manifests.BuildRecord, list[dict[str, Any]]]:
         """Store the manifest. With `reuse`, a build that says the same is kept in its place, and only marked as new."""
-        parts, config_id = manifest.bindings(self.data, self.bound, self.ledger), manifest.config_id(self.settings)
-        complete = status != "running" and not self.tallies["evaluate"].left
-        parts["metrics"] = metric_rows(self.workspace, parts["queries"], self.settings.is_trained) if complete else []
-        content = digest(parts, self.labels)
-        earlier = [
-            r for r in manifests.records(self.workspace) if (r.config_id, r.kind) == (config_id, self.labels["kind"])
-        ]
-        same = next((record for record in earlier if reuse and record.bindings == content), None)
+        settings = self.settings
+        parts = manifest.bindings(self.data, self.bound, self.ledger)
+        is_evaluated = status != "running" and not self.tallies["evaluate"].left
+        parts["metrics"] = metric_rows(self.workspace, parts["queries"], settings.learns) if is_evaluated else []
+        config, prompts = self._as_used()
+        content = digest(parts, self.labels, prompts)
+
+        config_id, kind = self.config_id, self.labels["kind"]
+        earlier = [old for old in manifests.records(self.workspace) if (old.config_id, old.kind) == (config_id, kind)]
+        same = next((old for old in earlier if reuse and old.bindings == content), None)
         record = manifests.BuildRecord(
             build_id=same.build_id if same else build_id,
-            dataset=self.settings.dataset.name,
+            dataset=settings.dataset.name,
             status=status,
             config_id=config_id,
-            config=self.settings.model_dump_json(exclude_unset=True),
+            config=settings.model_dump_json(exclude_unset=True),
+            resolved=json.dumps(config),
+            prompts=json.dumps(prompts),
             bindings=content,
             model_key=self.model_key,
             stages=self._stages_so_far(earlier),
-            updated=datetime.now(UTC).replace(tzinfo=None),
+            updated=manifests.now(),
             workspace=self.workspace.location,
-            method=manifest.EARLIER[1] if MODEL in self.bound["train"].details else self._method,
+            method=self._method,
+            experiment=manifest.experiment_id(settings, parts["queries"], parts["videos"], self._method),
+            oracle=settings.prior.is_oracle,
+            pinned=same.pinned if same else None,
             **self.labels,
         )
         manifests.save(self.workspace, record, {} if same else parts)
-        return record.build_id, parts["metrics"]
+        return record, parts["metrics"]
+
+    def _as_used(self) -> tuple[dict[str, dict[str, Any]], dict[str, str]]:
+        """The whole config and the prompts' text, as the stages read them when the run began."""
+        scorer, fuse, train = (self.stages[name] for name in ("score-subtitles", "fuse", "train"))
+        assert isinstance(scorer, ScoreSubtitles) and isinstance(fuse, Fuse) and isinstance(train, Train)
+        config = resolved(self.settings, train.network, train.recipe)
+        config["language"]["scoring"] = scorer.scoring
+        return config, fuse.prompts
 
     def _stages_so_far(self, earlier: list[manifests.BuildRecord]) -> list[str]:
         """A partial run extends what its config has built, so the nightly run replays all of it."""

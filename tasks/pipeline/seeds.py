@@ -6,7 +6,7 @@ from typing import Any
 from ..engine.config import override
 from ..engine.settings import Settings
 from ..evaluation.scores import over_seeds
-from .run import Summary
+from .summary import Summary
 
 
 def seeded(settings: Settings, count: int) -> list[Settings]:
@@ -17,9 +17,8 @@ def seeded(settings: Settings, count: int) -> list[Settings]:
 
 def mean_headline(summaries: Sequence[Summary]) -> list[dict[str, Any]]:
     """Like one build's headline, with each figure's mean and its `sd`."""
-    return [
-        rows[0]
-        | {"seeds": len(rows)}
-        | over_seeds([{k: v for k, v in r.items() if isinstance(v, float)} for r in rows])
-        for rows in zip(*(summary.headline() for summary in summaries), strict=True)
-    ]
+    means = []
+    for rows in zip(*(summary.headline("unrounded") for summary in summaries), strict=True):
+        figures = [{name: value for name, value in row.items() if isinstance(value, float)} for row in rows]
+        means.append(rows[0] | {"seeds": len(rows)} | over_seeds(figures))
+    return means

@@ -13,7 +13,7 @@ from ...model.network.batch import Queries, Videos
 from ...model.network.config import Inputs
 from ...model.network.moments import MomentModel
 from ...storage.workspace import Workspace
-from ..engine import residents
+from ..engine import devices
 from ..engine.settings import ModelSettings, Settings
 from .tables import MEMORY_FILE
 
@@ -27,7 +27,7 @@ MODELS = {
 
 
 def store_memory_curves(settings: Settings, workspace: Workspace) -> None:
-    device = residents.device(settings)
+    device = devices.training_device(settings)
     curves = {name: list(zip(LENGTHS, measure(model, LENGTHS, device), strict=True)) for name, model in MODELS.items()}
     workspace.write(MEMORY_FILE, json.dumps({"device": device, "curves": curves}).encode())
 

@@ -8,20 +8,25 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-import jinja2
+import numpy as np
 
+from ...base.errors import UserError
 from ...base.spreadsheets import as_cell
 from ...storage.outputs import Outputs
 from ...storage.workspace import Workspace
 from ..engine.config import stated
-from ..pipeline.manifest import HOW
+from ..pipeline.manifest import changes_results
+from ..pipeline.queries import QueryId
 from . import documents, tables
+from .figures import Figure, figures
+from .pages import render_page
 from .runs import Table
 from .study import Study
-from .timelines import timelines
 from .variants import FULL
 
 WRITERS = {".tex": documents.to_latex, ".md": documents.to_markdown}
+EXAMPLES = 4
+"""How many of the best queries are drawn, and of the worst."""
 TABLES = {
     "results": tables.headline_rows,
     "ablations": tables.ablation_rows,
@@ -40,6 +45,8 @@ class Report:
         self._writer = WRITERS.get(out.suffix.lower())
         self._files = {} if self._writer else {name: out.with_name(f"{out.stem}-{name}.csv") for name in TABLES}
         self._pages.check(out)
+        if not self._writer and out.suffix.lower() not in (".html", ".htm"):
+            raise UserError(f"{out}: a report's name ends in .html, .tex or .md; for a PDF, run pdflatex on the .tex")
         for file in self._files.values():
             self._tables.check(file)
 
@@ -47,7 +54,7 @@ class Report:
         """Returns the results."""
         content = {name: TABLES[name](study) for name in self._files or ("results", "ablations")}
         results = documents.result_sheets(study, content["results"])
-        ablations = [documents.ablation_sheet(study, content["ablations"])] * (len(study.runs) > 1)
+        ablations = [documents.ablation_sheet(study, content["ablations"])] if len(study.runs) > 1 else []
         text = self._writer(results + ablations) if self._writer else self._page(study, content, results, ablations)
         self._pages.write(self.out, text.encode(errors="backslashreplace"))
         for name, file in self._files.items():
@@ -60,28 +67,33 @@ class Report:
     def _page(
         self, study: Study, content: dict[str, Table], results: list[documents.Sheet], ablations: list[documents.Sheet]
     ) -> str:
-        environment = jinja2.Environment(
-            loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True, lstrip_blocks=True
-        )
-        settings = {key: value for key, value in stated(study.settings).items() if _changes_results(key)}
-        return environment.get_template("report.html", globals={"axis": _axis, "sheet": documents.sheet}).render(
-            content,
+        return render_page(
+            "report.html",
+            **content,
             study=study,
             result_sheets=results,
             ablation_sheets=ablations,
-            timelines=timelines(study),
+            examples=_examples(study),
             charts=_charts(content),
             config=self.config,
-            overrides=[item for item in self.overrides if _changes_results(item.partition("=")[0].strip())],
-            settings=settings,
+            overrides=[item for item in self.overrides if changes_results(item.partition("=")[0].strip())],
+            settings={key: value for key, value in stated(study.settings).items() if changes_results(key)},
             written=datetime.now(UTC),
+            axis=_axis,
+            sheet=documents.sheet,
+            has_intervals=documents.has_intervals,
         )
 
 
-def _changes_results(key: str) -> bool:
-    """The other settings say nothing about the figures, and may hold an address or a server's key."""
-    section, _, name = key.partition(".")
-    return (how := HOW.get(section, ())) is not True and name not in how
+def _examples(study: Study) -> dict[str, list[Figure]]:
+    """The answered queries with the highest IoU, and those with the lowest."""
+    scores = study.scores(study.runs[FULL])[study.main.seed]
+    order = np.argsort(-scores.values["mIoU"], kind="stable")
+    best_first = [QueryId(study.split, str(scores.queries[index].id)) for index in order if scores.answered[index]]
+    count = min(EXAMPLES, (len(best_first) + 1) // 2)
+    best, worst = best_first[:count], best_first[::-1][:count]
+    drawn = figures(study.main, best + worst)
+    return {"Best": [drawn[id] for id in best], "Worst": [drawn[id] for id in worst]}
 
 
 def _charts(content: dict[str, Table]) -> dict[str, dict[str, list[tuple[float, float]]]]:

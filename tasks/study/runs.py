@@ -2,91 +2,56 @@
 
 import functools
 import json
-from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ...base.errors import UserError
-from ...storage import manifests
+from ...storage import history, manifests
 from ...storage.damage import DamagedError, is_damaged
-from ...storage.keys import digest
-from ...storage.tables import open_table
 from ...storage.workspace import Workspace
 from ..datasets.load import load_dataset
 from ..engine.config import without_paths
 from ..engine.demand import Demand, Ledger
 from ..engine.settings import Settings
 from ..engine.stage import Stage
-from ..evaluation import results
 from ..evaluation.scores import Scores
 from ..pipeline import graph, manifest
+from ..pipeline.build import Build
 
 Table = list[dict[str, Any]]
 
 
-class Run:
-    """A complete build."""
+class Run(Build):
+    """A complete build, with what tells whether it may stand in a table beside another."""
 
     def __init__(self, workspace: Workspace, record: manifests.BuildRecord) -> None:
-        self.workspace, self.record = workspace, record
-        self.settings = Settings.model_validate_json(record.config)
+        super().__init__(workspace, record)
         self.seed = self.settings.train.seed
         self.design = manifest.design_id(without_paths(self.settings))
         self.scores = functools.cache(self._scores)
-        self._repair = "ablate" if record.study else "run"
+        self.rows = functools.cache(self._rows)
 
-    def part(self, name: str) -> Table:
-        try:
-            return manifests.read_part(self.workspace, self.record.build_id, name).to_pylist()
-        except DamagedError as error:
-            raise DamagedError(self.workspace, f"builds/{self.record.build_id}/{name}.parquet", self._repair) from error
-
-    def read(self, stage: str, keys: Sequence[str | None], column: str) -> dict[str, Any]:
-        found = open_table(self.workspace, stage).read(filter(None, keys), column)
-        self.require(stage, keys)
-        return found
-
-    def require(self, stage: str, keys: Iterable[str | None]) -> None:
-        """Stop if a row that the build stored is lost. Call it after reading, which may bring damage to light."""
-        table = open_table(self.workspace, stage)
-        lost = set(filter(None, keys)) - table.keys()
-        if lost and (lost := lost - {failure["row_key"] for failure in self.part("failures")}):
-            if file := table.first_damaged:
-                raise DamagedError(self.workspace, file, self._repair)
-            place = self.workspace.path(table.folder)
-            raise UserError(f"{place} has lost {len(lost)} rows; `mamba-vmr {self._repair}` makes them again")
-
-    def rows(self, split: str) -> Table:
-        return self._content[1].get(split, [])
-
-    @property
+    @functools.cached_property
     def data(self) -> str:
-        return self._content[0]
+        return manifest.data_id(self.part("queries"), self.part("videos"))
 
     @functools.cached_property
-    def unread(self) -> set[str]:
-        """The videos that failed, and so were neither trained on nor searched."""
-        return {video["video_id"] for video in self.part("videos") if video["status"] == "failed"}
+    def failed_videos(self) -> list[str]:
+        return manifest.failed_videos(self.part("videos"))
 
     @functools.cached_property
-    def splits(self) -> set[str]:
-        """Those that it has figures for."""
-        return {row["split"] for row in self.part("metrics") if row["task"] == "svmr"}
+    def experiment(self) -> str:
+        return manifest.experiment_id(self.settings, self.part("queries"), self.part("videos"), self.record.method)
 
     @property
     def history(self) -> Table:
         stored = self.read("train", [self.record.model_key], "history")
         return json.loads(next(iter(stored.values()), "[]"))
 
-    @functools.cached_property
-    def _content(self) -> tuple[str, dict[str, Table]]:
-        queries = self.part("queries")
-        scored = {split: [row for row in queries if row["split"] == split] for split in self.splits}
-        return data_id(queries, self.part("videos")), scored
+    def _rows(self, split: str) -> Table:
+        return [row for row in self.part("queries") if row["split"] == split] if split in self.scored_splits else []
 
     def _scores(self, split: str, task: str) -> Scores | None:
-        found = results.scores(self.workspace, self.rows(split), task)
-        self.require("evaluate", (row[key] for row in self.rows(split) for key in ("svmr_key", "corpus_key")))
-        return found
+        return self.score(self.rows(split), task)
 
 
 Seeds = dict[int, Run]
@@ -112,14 +77,14 @@ class Runs:
         They can be compared with `like` or, without one, with each other.
         """
         design = manifest.design_id(without_paths(settings))
-        if not (alike := [run for run in self.all if run.design == design and run.splits]):
+        if not (alike := [run for run in self.all if run.design == design and run.scored_splits]):
             return {}, {}
         stages = {name: stage(settings, self.workspace) for name, stage in graph.STAGES.items()}
         data, method = self._data(stages, alike), manifest.method_id(stages)
-        # What an earlier release built cannot be checked against today's code. It stands until something replaces it.
-        usable = [run for run in alike if run.data == data and run.record.method in (method, *manifest.EARLIER)]
+        # A build of format 1 has no `method` to check against today's. It stands until something replaces it.
+        usable = [run for run in alike if run.data == data and run.record.method in (method, None)]
         like = like or min(usable, key=lambda run: run.record.method != method, default=None)
-        method = like.record.method if like and like.record.method in manifest.EARLIER else method
+        method = None if like and like.record.method is None else method
         current: Seeds = {}
         stale: dict[int, tuple[Run, str]] = {}
         for run in reversed(alike):
@@ -127,17 +92,20 @@ class Runs:
                 stale[run.seed] = run, "other annotations, videos or subtitles"
             elif run.record.method != method:
                 stale[run.seed] = run, "other prompts, models or code"
-            elif like and run.unread != like.unread:
+            elif like and run.failed_videos != like.failed_videos:
                 stale[run.seed] = run, "other videos failed"
             else:
                 current[run.seed] = run
         return dict(sorted(current.items())), dict(found for seed, found in stale.items() if seed not in current)
 
     def named(self, name: str) -> tuple[Seeds, dict[Run, str]]:
-        """Like `of`, for the builds with that name. The newest says what it stands for."""
-        runs = [run for run in self.all if run.record.name == name and run.splits]
-        kinds = {run: (run.design, run.data, run.record.method, run.unread) for run in runs}
-        current = {run.seed: run for run in reversed(runs) if kinds[run] == kinds[runs[0]]}
+        """Like `of`, for the build with that id, or the builds with that name. The newest says what a name means."""
+        record = history.find(self.workspace, name)
+        if name == record.name:
+            runs = [run for run in self.all if run.record.name == name and run.scored_splits]
+        else:
+            runs = [run for run in self.all if run.id == record.build_id and run.scored_splits]
+        current = {run.seed: run for run in reversed(runs) if run.experiment == runs[0].experiment}
         stale = {run.seed: run for run in reversed(runs) if run.seed not in current}
         return dict(sorted(current.items())), dict.fromkeys(stale.values(), "its name was used again for another run")
 
@@ -161,13 +129,5 @@ class Runs:
             for name in ("read-subtitles", "embed-videos"):
                 bound[name].keys.update(stages[name].bind(data, bound, bound[name]))
             parts = manifest.bindings(data, bound, ledger)
-            self._present[key] = data_id(parts["queries"], parts["videos"])
+            self._present[key] = manifest.data_id(parts["queries"], parts["videos"])
         return self._present[key]
-
-
-def data_id(queries: Table, videos: Table) -> str:
-    """A hash of every split's annotations, and of the content of the videos and subtitles."""
-    return digest(
-        [[row[name] for name in ("split", "query_id", "query", "video_id", "spans", "type")] for row in queries],
-        [[row[name] for name in ("video_id", "features_key", "subtitles_key")] for row in videos],
-    )

@@ -32,7 +32,7 @@ class Study:
     def __init__(
         self, settings: Settings, workspace: Workspace, split: str | None = None, others: Sequence[str | Path] = ()
     ) -> None:
-        """`others` are files of predictions, or the names of runs."""
+        """`others` are files of predictions, the names of runs or the ids of builds."""
         self.settings, self.workspace, self.variants = settings, workspace, load_variants(settings)
         self._stored = Runs(settings.dataset.name, workspace)
         seeds, stale = self._stored.of(settings)
@@ -42,7 +42,7 @@ class Study:
             raise UserError(f"this config has no results{why}; `run` or `ablate` it, with the same --set")
         self.main = seeds.get(settings.train.seed) or next(iter(seeds.values()))
         """The build whose curves and timelines are shown."""
-        self.split = choose_split(split, self.main.splits)
+        self.split = choose_split(split, self.main.scored_splits)
         self.rows = self.main.rows(self.split)
         self.stale: Table = []
         """The builds that were left out, and why."""
@@ -62,7 +62,14 @@ class Study:
         return {seed: found for seed, run in seeds.items() if (found := run.scores(self.split, task))}
 
     def is_held_out(self, seeds: Seeds) -> bool:
-        return all(results.is_held_out(self.split, run.settings.is_trained) for run in seeds.values())
+        return all(results.is_held_out(self.split, run.settings.learns) for run in seeds.values())
+
+    @functools.cached_property
+    def videos_without_answers(self) -> dict[str, str]:
+        """The split's videos that are `missing` or `failed`, whose queries count as misses."""
+        annotated = {row["video_id"] for row in self.rows}
+        videos = [video for video in self.main.part("videos") if video["video_id"] in annotated]
+        return {video["video_id"]: video["status"] for video in videos if video["status"] in ("missing", "failed")}
 
     def published(self, table: str) -> Any:
         """The paper's figures for this data set, if it has any."""
@@ -84,10 +91,11 @@ class Study:
             label = file.stem if stems.count(file.stem) == 1 else str(file)
             self.files[label] = read_predictions(file, list(map(results.query_of, self.rows))).scores()
         for name in (other for other in others if Path(other) not in files):
-            if not (found := self._stored.named(name))[0]:
-                known = ", ".join(sorted({run.record.name for run in self._stored.all if run.record.name})) or "none"
-                raise UserError(f"{name} is neither a file nor a run of this data set; the named runs are: {known}")
-            self.named[name] = self._comparable(name, *found)
+            try:
+                seeds, stale = self._stored.named(name)
+            except UserError as error:
+                raise UserError(f"--compare: {name} is no file, and {error}") from error
+            self.named[name] = self._comparable(name, seeds, stale)
             if not self.named[name]:
                 raise UserError(f"the run {name} has no results on these {self.split} queries; `run` it again")
 
@@ -98,4 +106,4 @@ def _questions(rows: Table) -> list[tuple]:
 
 @functools.cache
 def _published() -> dict[str, Any]:
-    return tomllib.loads(Path(__file__).with_name("published.toml").read_text())
+    return tomllib.loads(Path(__file__).with_name("published.toml").read_text("utf-8"))

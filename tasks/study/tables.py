@@ -25,6 +25,7 @@ def headline_rows(study: Study) -> Table:
         for name, seeds in systems:
             if scores := study.scores(seeds, task):
                 about = {"seeds": len(scores), "split": study.split, "held out": study.is_held_out(seeds)}
+                about |= _oracle_mark(seeds)
                 change = _change(scores, study.scores(full, task)) if name in study.named else {}
                 rows += _system(name, task, list(scores.values()), about, change)
         for name, tasks in study.files.items():
@@ -44,7 +45,7 @@ def ablation_rows(study: Study) -> Table:
         row = {"variant": name, "seeds": len(seeds)} | _estimates("", list(scores.values()))
         row |= _change(scores, full) if name != FULL else {}
         row |= {f"published {m}": v for m, v in zip(RECALLS, study.published("ablations").get(name, ()), strict=False)}
-        rows.append(row | {"split": study.split, "held out": study.is_held_out(seeds)})
+        rows.append(row | {"split": study.split, "held out": study.is_held_out(seeds)} | _oracle_mark(seeds))
     return rows
 
 
@@ -68,9 +69,9 @@ def length_rows(study: Study) -> Table:
         seeds = list(study.scores(study.runs[name]).values())
         counts = [clips.get(keys.get(query.video) or "", 0) for query in seeds[0].queries]
         bounds = np.array([count and 1 << (count - 1).bit_length() for count in counts])
-        for bound in np.unique(bounds[bounds > 0]).tolist():
+        for bound in np.unique(bounds).tolist():
             parts = [scores.take(np.flatnonzero(bounds == bound)) for scores in seeds]
-            rows.append({"variant": name, "clips up to": bound} | _recalls(parts))
+            rows.append({"variant": name, "clips up to": bound or "no video"} | _recalls(parts))
     return rows
 
 
@@ -87,11 +88,15 @@ def memory_rows(study: Study) -> Table:
     return [{"model": name, "clips": clips, "GB": gb} for name, points in curves.items() for clips, gb in points]
 
 
+def _oracle_mark(seeds: Seeds) -> dict[str, bool]:
+    return {"oracle": True} if any(run.record.oracle for run in seeds.values()) else {}
+
+
 def _system(name: str, task: str, seeds: list[Scores], about: dict[str, Any], change: dict[str, float]) -> Table:
     """Its row over all queries and, unless it answered them all, another over those that it did."""
 
     def row(label: str, parts: list[Scores]) -> dict[str, Any]:
-        figures = over_seeds([scores.means() for scores in parts])
+        figures = over_seeds([scores.unrounded_means() for scores in parts])
         return {"system": label, "task": task.upper(), "queries": len(parts[0].queries)} | figures | about
 
     answered = np.flatnonzero(np.all([scores.answered for scores in seeds], 0))
@@ -108,12 +113,12 @@ def _change(scores: dict[int, Scores], base: dict[int, Scores]) -> dict[str, flo
 
 def _estimates(label: str, seeds: Sequence[Scores]) -> dict[str, float]:
     metrics = [metric for metric in (*RECALLS, "R1") if metric in seeds[0].values]
-    found = over_seeds([{label + metric: scores.means()[metric] for metric in metrics} for scores in seeds])
+    found = over_seeds([{label + metric: scores.unrounded_means()[metric] for metric in metrics} for scores in seeds])
     for metric, (low, high) in bootstrap(seeds).items():
         found |= {f"{label}{metric} low": low, f"{label}{metric} high": high} if metric in metrics else {}
     return found
 
 
 def _recalls(seeds: Sequence[Scores]) -> dict[str, Any]:
-    means = [scores.means() for scores in seeds]
+    means = [scores.unrounded_means() for scores in seeds]
     return {"queries": len(seeds[0].queries)} | over_seeds([{name: own[name] for name in RECALLS} for own in means])

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -61,9 +62,10 @@ def http_status(url, body=None, **headers):
 
 
 class ScriptedChat:
-    """Answers like a model, from the prompt alone. With `batches`, it has vLLM 0.36's route for many conversations.
+    """Answers like a model, from the prompt alone. With `batches`, it completes many texts at once, as vLLM does.
 
-    `faults` are used up first: a status, `hang`, `drop`, `cut`, `html`, `think` or `no logprobs`.
+    `faults` are used up first: a status, `hang`, `drop`, `cut`, `html`, `think`, `no logprobs` or
+    `refuse logprobs`.
     """
 
     def __init__(self):
@@ -87,10 +89,17 @@ class ScriptedChat:
             def do_POST(self):
                 body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
                 chat.requests.append(body)
-                if self.path not in ["/v1/chat/completions", "/v1/chat/completions/batch"][: 1 + chat.batches]:
+                if chat.batches and self.path == "/tokenize":
+                    text = body.get("prompt") or f"<user>{body['messages'][0]['content']}<model>"
+                    return self.reply(200, {"tokens": list(text.encode())})
+                if chat.batches and self.path == "/detokenize":
+                    return self.reply(200, {"prompt": bytes(body["tokens"]).decode()})
+                if chat.batches and self.path == "/v1/completions":
+                    prompts = [text.removeprefix("<user>").removesuffix("<model>") for text in body["prompt"]]
+                elif self.path == "/v1/chat/completions":
+                    prompts = [body["messages"][0]["content"]]
+                else:
                     return self.reply(404, {"detail": "Not Found"})
-                conversations = body["messages"] if self.path.endswith("/batch") else [body["messages"]]
-                prompts = [conversation[0]["content"] for conversation in conversations]
                 chat.key, chat.busy = self.headers["Authorization"], chat.busy + 1
                 chat.most_busy = max(chat.most_busy, chat.busy)
                 time.sleep(chat.delay_s)
@@ -100,6 +109,8 @@ class ScriptedChat:
                     fault = chat.faults.pop(0)
                 if chat.fails_on and any(chat.fails_on[0] in prompt for prompt in prompts):
                     fault = chat.fails_on[1]
+                if fault == "refuse logprobs":
+                    fault = 400 if "logprobs" in body else None
                 if isinstance(fault, int):
                     self.reply(fault, {"error": {"message": f"refused {chat.key}"}})
                 elif fault in ("hang", "drop"):
@@ -135,29 +146,36 @@ class ScriptedChat:
     def answer(prompt, body, fault):
         lines, cut = prompt.split("\n"), fault == "cut"
         choice = {"message": {"content": f"Said: {lines[-1]}."}, "finish_reason": "length" if cut else "stop"}
-        if "response_format" in body:
+        schema = body.get("response_format", {}).get("json_schema", {}).get("name")
+        if schema == "events":
             parts = json.loads(lines[-1].partition(": ")[2]).split(", then ")
             events = [{"text": part, "stated": True} for part in parts] + [{"text": "time passes", "stated": False}]
             choice["message"]["content"] = json.dumps({"events": events})[: 20 if cut else None]
         elif fault == "think":
-            top = [{"token": "<think>", "logprob": 0.0}, {"token": "Yes", "logprob": -21.0}]
-            choice |= {"message": {"content": "<think> Okay, so"}, "logprobs": {"content": [{"top_logprobs": top}]}}
+            choice["message"]["content"] = "<think> Okay, so"
+            choice["logprobs"] = _logprobs({"<think>": 0.0, "Yes": -21.0}, body)
+        elif schema == "score":
+            choice["message"]["content"] = json.dumps({"score": 0.8 if _share_a_word(prompt) else 0.1})
         elif body.get("logprobs") and fault != "no logprobs":
-            event, line = (
-                (
-                    {word for word in text.split('"')[1].lower().strip(".!?").split() if len(word) > 3}
-                    for text in lines[-3:-1]
-                )
-                if len(lines) > 2
-                else (set(), set())
-            )
-            likely, unlikely = ("Yes", " no") if event & line else (" no", "Yes")
-            top = [
-                {"token": likely, "logprob": -0.1, "bytes": list(likely.encode())},
-                {"token": unlikely, "logprob": -2.5},
-            ]
-            choice["logprobs"] = {"content": [{"top_logprobs": top}]}
+            likely, unlikely = ("Yes", " no") if _share_a_word(prompt) else (" no", "Yes")
+            choice["logprobs"] = _logprobs({likely: -0.1, unlikely: -2.5}, body)
         return choice
+
+
+def _share_a_word(prompt):
+    """Whether the prompt's last event and last subtitle have a long word in common."""
+    quoted = re.findall(r'^(?:Event|Subtitle): "(.*)"$', prompt, re.MULTILINE)[-2:]
+    words = [{word for word in text.lower().strip(".!?").split() if len(word) > 3} for text in quoted]
+    return bool(words and words[0] & words[1])
+
+
+def _logprobs(top, body):
+    """In the form of the route that `body` was sent to."""
+    top |= {f"word{number}": -25.0 for number in range(18)}
+    if "prompt" in body:
+        return {"top_logprobs": [top]}
+    entries = [{"token": token, "logprob": value, "bytes": list(token.encode())} for token, value in top.items()]
+    return {"content": [{"top_logprobs": entries}]}
 
 
 @pytest.fixture

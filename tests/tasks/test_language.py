@@ -124,7 +124,6 @@ def test_a_prompt_that_spoils_a_batch_fails_only_its_own_row(fresh, chat, fault,
 @pytest.mark.parametrize(
     ("prompt", "fault", "stage", "reason"),
     [
-        ("Yes or No", "no logprobs", "score-subtitles", "no log-probabilities"),
         ("Yes or No", "think", "score-subtitles", "not an answer"),
         ("Yes or No", "html", "score-subtitles", "bad answer"),
         ("narrative", "think", "fuse", "not an answer"),
@@ -141,6 +140,52 @@ def test_what_is_no_answer_fails_its_row_until_the_server_is_mended(fresh, chat,
     assert "one pair a request" in try_server(fresh.settings(*chat.overrides), fresh.workspace)
 
 
+@pytest.mark.parametrize(
+    ("prompt", "fault", "stage"),
+    [("Yes or No", 400, "score-subtitles"), ("Description", 422, "decompose"), ("Description", "cut", "decompose")],
+)
+def test_what_a_server_gets_wrong_for_every_input_is_no_rows_permanent_failure(fresh, chat, prompt, stage, fault):
+    chat.fails_on = (prompt, fault)
+    assert fresh.run(*chat.overrides, until="score-subtitles").status == "failed"
+    assert fresh.sql("SELECT DISTINCT stage, permanent FROM failures") == [(stage, False)]
+    chat.fails_on = None
+    assert fresh.run(*chat.overrides, until="score-subtitles").failures == []
+
+
+def test_a_prompt_that_was_too_long_is_tried_again_on_a_server_that_is_started_otherwise(fresh, chat):
+    fresh.edit_query("train", 0, query="a unicorn")
+    chat.fails_on = ("unicorn", 400)
+    fresh.run(*chat.overrides, until="decompose")
+    chat.fails_on = None
+    assert not fresh.run(*chat.overrides, "language.vllm_args=--max-model-len 8192", until="decompose").failures
+
+
+@pytest.mark.parametrize("fault", ["no logprobs", "refuse logprobs"])
+def test_a_model_without_log_probabilities_writes_its_scores_under_keys_of_their_own(fresh, chat, fault):
+    def scores():
+        return set(fresh.sql("SELECT round(score::DOUBLE, 3), kept FROM subtitle_scores"))
+
+    chat.fails_on = ("", fault)
+    summary = fresh.run(*chat.overrides, until="fuse")
+    assert summary.status == "complete" and any("writes each subtitle's score" in note for note in summary.notes)
+    assert scores() == {(0.8, True), (0.1, False)} and sum("logprobs" in body for body in chat.requests) == 1
+    assert fresh.sql("SELECT config ->> '$.language.scoring' FROM builds WHERE latest") == [("generated",)]
+    assert "with a written score" in try_server(fresh.settings(*chat.overrides), fresh.workspace)
+    chat.stop()
+    assert not fresh.pipeline(*chat.overrides, until="fuse").has_work
+    chat.start()
+
+    chat.fails_on = None
+    assert computed(fresh.run(*chat.overrides, until="fuse"))["score-subtitles"] == 28
+    assert scores() == {(0.917, True), (0.083, False)}
+
+    # Once there are scores from log-probabilities, a server that has lost them fails rows, and nothing is redone.
+    chat.fails_on = ("", fault)
+    fresh.edit_query("train", 0, query="a unicorn")
+    summary = fresh.run(*chat.overrides, until="fuse")
+    assert [failure.permanent for failure in summary.failures] == [False] and "score-subtitles" not in computed(summary)
+
+
 def test_stored_rows_without_an_answer_are_computed_again_with_what_follows(fresh, chat, tmp_path, monkeypatch):
     calm = Project(fresh.folder, workspace=tmp_path / "calm")
     calm.run(*chat.overrides, until="fuse")
@@ -148,7 +193,7 @@ def test_stored_rows_without_an_answer_are_computed_again_with_what_follows(fres
         released.setattr(yes_or_no, "yes_log_odds", lambda top: yes_log_odds(top) if top else -30.0)
         released.setattr(server, "prose", lambda choice: choice["text"])
         chat.fails_on = ("Yes or No", "no logprobs")
-        fresh.run(*chat.overrides, until="fuse")
+        fresh.run(*chat.overrides, "language.scoring=logprobs", until="fuse")
         assert fresh.sql("SELECT DISTINCT score FROM subtitle_scores") == [(UNANSWERED,)]
         chat.fails_on = ("narrative", "think")
         fresh.run(*chat.overrides, until="fuse")

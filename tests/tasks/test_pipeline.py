@@ -8,6 +8,9 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from mamba_vmr.base.errors import UserError
+from mamba_vmr.flows.local import run_pipeline
+from mamba_vmr.tasks.engine.runner import Observer
+from mamba_vmr.tasks.pipeline.run import Pipeline
 from support.projects import Project, computed
 from support.videos import ffmpeg
 
@@ -84,6 +87,36 @@ def test_a_bad_video_is_a_row_a_missing_one_is_listed_and_the_rest_completes(bui
     assert built.sql("SELECT stage, reason, subject LIKE '%cartoon-00.mp4' FROM failures") == [
         ("embed-videos", "undecodable", True)
     ]
+
+
+@pytest.mark.parametrize(("split", "videos"), [("val", [3]), ("train", [0, 1, 2])])
+def test_a_split_without_any_of_its_videos_stops_the_run_before_any_work(fresh, split, videos):
+    for number in videos:
+        (fresh.folder / f"videos/cartoon-0{number}.mp4").unlink()
+    with pytest.raises(UserError, match=rf"project/videos holds none of the videos of dataset\.{split}, such as cart"):
+        fresh.run()
+    assert not fresh.location.exists()
+
+
+def test_a_split_whose_videos_all_fail_fails_the_build(built, monkeypatch):
+    monkeypatch.setattr("mamba_vmr.tasks.pipeline.run.FAILED_SHARE", 0.5)
+    (built.folder / "videos/cartoon-03.mp4").write_text("not a video")
+    assert built.run(ZERO_SHOT, "evaluation.splits=train,val").problem.startswith("no query of val has an answer")
+
+
+def test_notes_on_the_data_come_before_the_work(built, monkeypatch):
+    class Listener(Observer):
+        def note(self, message):
+            heard.append(message)
+
+        def start(self, stage, rows):
+            heard.append(stage)
+
+    heard = []
+    monkeypatch.setattr(Pipeline, "needs_prefect", False)
+    (built.folder / "videos/cartoon-01.mp4").unlink()
+    run_pipeline(built.pipeline(ZERO_SHOT), Listener())
+    assert heard == ["1 annotated videos are missing: cartoon-01", "evaluate"]
 
 
 def test_a_truncated_parquet_file_is_set_aside_reported_and_recomputed(built):

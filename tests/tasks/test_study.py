@@ -36,7 +36,8 @@ def test_every_variant_runs_and_the_report_shows_them_in_a_browser(built, render
     page.goto(out.as_uri())
     text = page.inner_text("body")
     assert all(name in text for name in summaries) and "Mamba-VMR (published)" in text and MARKUP in text
-    assert page.locator("article img").first.evaluate("image => image.naturalWidth") == 112
+    assert page.locator("article img").first.evaluate("image => image.naturalHeight") == 120
+    assert page.locator("article video").count() == page.locator("article").count() and "oracle (oracle)" in text
     assert page.title() == "Mamba-VMR on tvr" and [url for url in requested if not url.startswith("data:")] == [
         out.as_uri()
     ]
@@ -87,8 +88,13 @@ def test_the_report_says_what_it_shows_and_fits_a_laptop_and_a_phone(built, page
         "The mean IoU of the first answer",
         f"truly {start_s:.1f} to {end_s:.1f} s",
     ]
-    assert [part for part in stated if part not in text] == [] and "hunter2" not in text
-    assert page.locator(".timeline polyline").count() == page.locator("article").count() == 8
+    assert [part for part in stated if part not in text] == [] and "hunter2" not in text and "holds 0" not in text
+    assert (
+        page.locator("svg.relevance").count()
+        == page.locator("svg.gate").count()
+        == page.locator("article").count()
+        == 8
+    )
     for width in (1280, 360):
         page.set_viewport_size({"width": width, "height": 800})
         assert page.locator("html, .wide").evaluate_all("all => all.every(one => one.scrollWidth <= one.clientWidth)")

@@ -9,11 +9,14 @@ import subprocess
 import tarfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 from mamba_vmr.base.errors import UserError
+from mamba_vmr.tasks.engine.dataset import Query
 from mamba_vmr.tasks.evaluation.score_files import score_files
-from mamba_vmr.tasks.study import documents
-from mamba_vmr.tasks.study.tables import ablation_rows, headline_rows
+from mamba_vmr.tasks.evaluation.scores import Scores
+from mamba_vmr.tasks.study import documents, tables
+from mamba_vmr.tasks.study.tables import ablation_rows, headline_rows, length_rows, subset_rows
 from support.projects import Project
 from support.servers import program
 from support.studies import ablate, predict, report, study
@@ -91,6 +94,14 @@ def test_a_query_without_its_video_is_a_miss_in_run_score_report_and_sql(missing
     assert [(row["queries"], row["mIoU"]) for row in rows] == [(21, svmr["mIoU"]), (7, svmr["answered mIoU"])] * 3
     latest = "FROM ious SEMI JOIN latest USING (build_id) WHERE task = 'SVMR'"
     assert missing.sql(f"SELECT count(*), sum(answered), round(100 * avg(iou), 2) {latest}") == [(21, 7, svmr["mIoU"])]
+    by_verbs = "SELECT sum(queries) FROM metrics WHERE subset LIKE 'verbs=%' AND (task, metric) = ('svmr', 'mIoU')"
+    assert missing.sql(by_verbs) == [(21,)]
+    for rows in (subset_rows(study(missing)), length_rows(study(missing))):
+        assert sum(row["queries"] for row in rows if row.get("subset", "verbs=").startswith("verbs=")) == 21
+    for out in ("report.html", "report.md"):
+        assert "14 queries count as misses, for want of their video: cartoon-01 (missing), cartoon-02 (missing)" in (
+            report(missing, out=out).read_text()
+        )
     assert re.search(r"val† +VR +21 +33.33.*\nval† +VR +7 answered +100", missing.command("run").stdout)
 
 
@@ -150,8 +161,33 @@ def test_named_runs_over_seeds_are_in_sql_and_can_be_compared(built):
     assert short["change in R1@0.7"] == pytest.approx(change, abs=0.02)
     built.run("model.preset=zero-shot", name="short")
     assert stale_of(study(built, others=["short"])) == [("short", 1, "its name was used again for another run")]
-    with pytest.raises(UserError, match=r"long is neither a file nor a run .* short$"):
-        study(built, others=["long"])
+    with pytest.raises(
+        UserError, match=r"shot is no file, and no build has the id or name `shot`; did you mean short$"
+    ):
+        study(built, others=["shot"])
+    by_id = headline_rows(study(built, others=[done["builds"][0]["build_id"]]))[1]
+    assert (by_id["seeds"], by_id["mIoU"], by_id["change in R1@0.7"]) == (1, each[0], short["change in R1@0.7"])
+
+
+def test_the_docs_sql_for_named_runs_equals_the_report_after_annotations_are_corrected(built):
+    page = (Path(__file__).parents[2] / "docs/tables.md").read_text()
+    statement = re.search(r"named runs compare.*?```sql\n(.*?)```", page, re.DOTALL)[1].replace("R1@0.5", "mIoU")
+    for seed in (0, 1, 2):
+        built.run(*QUICK, f"train.seed={seed}", name="short")
+    for index in range(3):
+        built.edit_query("val", index, relevant_windows=[[0, 1 + index]])
+    for seed in (0, 1):
+        built.run(*QUICK, f"train.seed={seed}", name="short")
+    row = headline_rows(study(built, *QUICK))[0]
+    assert built.sql(statement) == [("demo", "short", "val", 2, row["mIoU"], row["mIoU sd"])]
+
+
+def test_a_mean_over_seeds_is_rounded_once():
+    def seed(share):
+        return Scores([Query(0, "a query")], {"R1@0.5": np.array([share]), "R1@0.7": np.array([0.0])}, np.array([True]))
+
+    # Rounded first, these are 10.00, 10.00 and 10.01, whose mean is 10.00.
+    assert tables._recalls([seed(0.10004), seed(0.10004), seed(0.10014)])["R1@0.5"] == 10.01
 
 
 def test_a_task_is_found_as_it_is_printed_and_as_it_is_stored(built):

@@ -25,6 +25,7 @@ class DatasetSettings(Section):
     clip_seconds: Annotated[float, Field(ge=0.04, le=600)] = 1.0
     frame_rate: PositiveFloat = 3.0
     subtitles: Path | None = None
+    use_subtitles: bool = True
     subtitle_language: str = "en"
     extract_subtitles: tuple[Literal["speech", "text"], ...] = ()
     corpus: Path | None = None
@@ -44,6 +45,7 @@ class LanguageSettings(Section):
     backend: Literal["builtin", "server"] = "builtin"
     model: str = "meta-llama/Llama-3.1-8B-Instruct"
     revision: str = "main"
+    scoring: Literal["auto", "logprobs", "generated"] = "auto"
     url: str | None = None
     vllm: Path | None = None
     vllm_args: tuple[str, ...] = ("--max-model-len", "4096")
@@ -87,7 +89,7 @@ class EvaluationSettings(Section):
 
 
 class RunSettings(Section):
-    device: Literal["auto", "cpu", "cuda"] = "auto"
+    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     shard_rows: PositiveInt | None = None
     retries: Count = 2
     budget_gpu_hours: PositiveFloat = 8
@@ -115,3 +117,8 @@ class Settings(Section):
     @property
     def is_trained(self) -> bool:
         return self.model.preset != "zero-shot"
+
+    @property
+    def learns(self) -> bool:
+        """Whether this config trains a model. One that has weights and no training split evaluates a checkpoint."""
+        return self.is_trained and self.dataset.train is not None

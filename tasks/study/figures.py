@@ -1,0 +1,158 @@
+"""What `show` and the report draw for one query of one build, after the paper's figures 7, 9 and 10."""
+
+import base64
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from ...base.errors import RowError
+from ..evaluation import results
+from ..pipeline.build import Build, Rows
+from ..pipeline.moved import path_here
+from ..pipeline.queries import QueryId, StoredQuery, read_queries
+from ..retrieval.keys import QueryKeys, VideoKeys
+from ..training.saved import model_folder
+
+FRAMES_OF_A_MOMENT = 4
+FRAME_HEIGHT = 120
+FRAME_STEP_S = 0.1
+CLIPS_SHOWN = 4
+
+Span = Sequence[float]
+"""A start and an end, in seconds."""
+Curve = Sequence[Sequence[float]]
+"""Seconds, and a value from 0 to 1."""
+
+
+@dataclass(frozen=True)
+class Figure:
+    """What the build has not computed is None or empty."""
+
+    query: StoredQuery
+    duration_s: float | None
+    predicted: Span | None
+    iou: float | None
+    relevance: Curve
+    gate: Curve
+    clips: list[str]
+    """The prior's samples, as base64 MP4."""
+    retrieved: Rows
+    """The real moments that the prior was made from."""
+    true_frames: list[str]
+    predicted_frames: list[str]
+    """As base64 JPEG."""
+
+
+def figures(build: Build, ids: Sequence[QueryId]) -> dict[QueryId, Figure]:
+    """For those of `ids` that the build has."""
+    queries = read_queries(build, ids)
+    stored = list(queries.values())
+    answer_keys = [query.row["svmr_key"] for query in stored]
+    answers = build.read("evaluate", answer_keys, "moments")
+    relevance = build.read("evaluate", answer_keys, "relevance")
+    durations_s = build.read("embed-videos", [query.video.get("features_key") for query in stored], "duration_s")
+    retrieved = build.read("pool-priors", [query.scope.get("pooled_key") for query in stored], "moments")
+    ious = _ious(build, stored)
+    gates = _gates(build, {id: query for id, query in queries.items() if query.row["svmr_key"] in answers})
+
+    def figure(id: QueryId, query: StoredQuery) -> Figure:
+        moments = answers.get(query.row["svmr_key"])
+        predicted = (moments[0]["start_s"], moments[0]["end_s"]) if moments else None
+        duration_s = durations_s.get(query.video.get("features_key", "")) or query.row["duration_s"]
+        video = _video_path(build, query)
+        return Figure(
+            query=query,
+            duration_s=duration_s,
+            predicted=predicted,
+            iou=ious.get(id),
+            relevance=relevance.get(query.row["svmr_key"]) or [],
+            gate=gates.get(id) or [],
+            clips=_clips(build, query),
+            retrieved=retrieved.get(query.scope.get("pooled_key", "")) or [],
+            true_frames=_frames(build, video, _nearest(query.row["spans"], predicted), duration_s),
+            predicted_frames=_frames(build, video, predicted, duration_s),
+        )
+
+    return {id: figure(id, query) for id, query in queries.items()}
+
+
+def _ious(build: Build, queries: list[StoredQuery]) -> dict[QueryId, float]:
+    rows = [query.row for query in queries if query.row["spans"]]
+    scores = results.scores(build.workspace, rows, "svmr")
+    if not scores:
+        return {}
+    ious = zip(rows, scores.values["mIoU"].tolist(), scores.answered, strict=True)
+    return {QueryId(row["split"], row["query_id"]): iou for row, iou, answered in ious if answered}
+
+
+def _gates(build: Build, queries: dict[QueryId, StoredQuery]) -> dict[QueryId, Curve | None]:
+    """No build stores them: the model is run again on these few queries."""
+    if not (queries and build.record.model_key):
+        return {}
+    from ...model.retrieval.batches import gate_over_time
+    from ..retrieval.stored import load_pairs
+    from ..training.checkpoints import stored_model
+
+    video_keys, query_keys = [], []
+    for query in queries.values():
+        video_keys.append(VideoKeys(query.video["features_key"], query.video["subtitles_key"], query.video["text_key"]))
+        query_keys.append(QueryKeys(query.row["text_key"], query.scope["pooled_key"] or query.scope["prior_key"]))
+    build.require("embed-text", [keys.text for keys in (*video_keys, *query_keys)])
+    model = stored_model(build.workspace, model_folder(build.record.model_key))
+    pairs = zip(queries, *load_pairs(build.workspace, video_keys, query_keys), strict=True)
+    return {id: gate_over_time(model, video, query) for id, video, query in pairs}
+
+
+def _clips(build: Build, query: StoredQuery) -> list[str]:
+    files = [file for file in query.clip_files[:CLIPS_SHOWN] if build.workspace.exists(file)]
+    return [base64.b64encode(build.workspace.read(file)).decode() for file in files]
+
+
+def _nearest(spans: Sequence[Span], predicted: Span | None) -> Span | None:
+    """Of several true moments, the one whose middle is nearest to the answer's."""
+    return min(spans, key=lambda span: abs(sum(span) - sum(predicted or (0, 0))), default=None)
+
+
+def _video_path(build: Build, query: StoredQuery) -> Path | None:
+    """None for imported features, and for a video that is out of reach."""
+    if not build.settings.dataset.videos or not query.video.get("path"):
+        return None
+    path = Path(path_here(build, query.video["path"]) or query.video["path"])
+    return path if path.exists() else None
+
+
+def _frames(build: Build, video: Path | None, span: Span | None, duration_s: float | None) -> list[str]:
+    """Evenly spaced over the span. A video that cannot be decoded gives none."""
+    if not (video and span):
+        return []
+    from ...media.frames import sample_frames, sample_video
+
+    start_s, end_s = np.clip(span, 0, duration_s).tolist()
+    frames = []
+    for number in range(FRAMES_OF_A_MOMENT):
+        at_s = start_s + (end_s - start_s) * (number + 0.5) / FRAMES_OF_A_MOMENT
+        from_s = max(0.0, at_s - FRAME_STEP_S / 2)
+        if video.is_dir():
+            samples = sample_frames(video, build.settings.dataset.frame_rate, FRAME_STEP_S, _thumbnail, from_s)
+        else:
+            samples = sample_video(video, FRAME_STEP_S, _thumbnail, from_s)
+        try:
+            frames.append(_jpeg(next(samples).picture))
+        except (RowError, StopIteration):
+            break
+    return frames
+
+
+def _thumbnail(image: Image.Image, pixel_aspect: float) -> np.ndarray:
+    width = max(1, round(FRAME_HEIGHT * pixel_aspect * image.width / image.height))
+    return np.asarray(image.convert("RGB").resize((width, FRAME_HEIGHT)))
+
+
+def _jpeg(picture: np.ndarray) -> str:
+    file = io.BytesIO()
+    Image.fromarray(picture).save(file, "JPEG")
+    return base64.b64encode(file.getvalue()).decode()
