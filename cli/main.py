@@ -11,7 +11,7 @@ import typer
 
 from ..base import platform
 from ..base.errors import UserError
-from . import builds, doctor, history, library, plan, search, serve, study, workspace
+from . import builds, doctor, history, library, plan, priors, search, serve, study, workspace
 from .output import say
 
 COMMANDS = {
@@ -29,11 +29,11 @@ COMMANDS = {
         plan.plan,
         builds.run,
         builds.predict,
-        builds.calibrate,
         builds.prompts,
         builds.up,
     ],
     "Compare builds": [history.diff, history.show, history.pin, history.unpin],
+    "Priors": [priors.controls, priors.calibrate, priors.export_prompts],
     "Study": [study.score, study.ablate, study.report],
     "Workspace": [workspace.sql, workspace.gc, workspace.export_priors, workspace.import_priors],
 }

@@ -19,13 +19,14 @@ from ...storage import pins
 from ...storage.workspace import Workspace
 from ..datasets.load import load_dataset
 from ..datasets.sample import write_sample
-from ..engine import cards, residents
+from ..engine import cards, devices, residents
 from ..engine.config import Overrides, load_settings, override
 from ..engine.dataset import Dataset, Item, Scope, Video
 from ..engine.encoders import picture_encoder, sentence_encoder
 from ..engine.models import pinned
 from ..engine.runner import Observer
 from ..engine.settings import Settings
+from ..priors.folder import ClipFolder
 from ..priors.render import Render
 from . import graph
 from .run import Pipeline
@@ -78,8 +79,12 @@ def _install() -> str:
 
     for name in LIBRARIES:
         importlib.import_module(name)
-    gpus = [torch.cuda.get_device_name(number) for number in range(residents.gpu_count())]
-    return f"Python {platform.python_version()}, torch {torch.__version__}, {', '.join(gpus) or 'no GPU'}"
+    gpus = [torch.cuda.get_device_name(number) for number in range(devices.gpu_count())]
+    if devices.apple_gpu().usable:
+        gpus.append("Apple's GPU")
+    detail = f"Python {platform.python_version()}, torch {torch.__version__}, {', '.join(gpus) or 'no GPU'}"
+    problem = devices.nvidia_cards().problem or devices.apple_gpu().problem
+    return f"{detail}; a GPU cannot be used, because {problem}" if problem else detail
 
 
 class Doctor:
@@ -101,6 +106,8 @@ class Doctor:
             yield "language", self.language, "check the [language] section, or set language.backend=builtin"
         if settings.prior.is_rendered:
             yield "render", self.render, "check the [prior] section, or set prior.source=storyboard"
+        elif settings.prior.source == "folder" or (settings.prior.uses_moments and self.has_videos):
+            yield "prior", self.prior, "check the [prior] section, or set prior.source=storyboard"
         yield "encoder", self.encoder, "check the [encoder] section and the files named"
         if settings.is_trained and settings.model.network.backbone == "mamba":
             yield "kernel", self.kernel, "run `make mamba-ssm`, or uninstall mamba-ssm to use the PyTorch scan"
@@ -123,15 +130,22 @@ class Doctor:
 
     def weights(self) -> str:
         """A gated model refuses even its small files, so the large ones wait for their own check."""
-        settings, language, models, problems = self.settings, self.settings.language, [], []
+        settings, language = self.settings, self.settings.language
+
+        def encoders() -> list[Model]:
+            return [picture_encoder(settings, self.scratch).model, sentence_encoder(settings, self.scratch).model]
 
         def served() -> list[Model]:
-            (model := pinned(self.scratch, language.model, language.revision)).folder("config.json")
+            model = pinned(self.scratch, language.model, language.revision)
+            model.folder("config.json")
             return [model]
 
-        wanted = [lambda: [encoder(settings, self.scratch).model for encoder in (picture_encoder, sentence_encoder)]]
-        wanted += [served] * (language.backend == "server" and not language.url)
-        wanted += [Render(settings, self.scratch).check_models] * settings.prior.is_rendered
+        wanted: list[Callable[[], list[Model]]] = [encoders]
+        if language.backend == "server" and not language.url:
+            wanted.append(served)
+        if settings.prior.is_rendered:
+            wanted.append(Render(settings, self.scratch).check_models)
+        models, problems = [], []
         for get in wanted:
             try:
                 models += get()
@@ -148,19 +162,35 @@ class Doctor:
             return try_server(override(self._settings, {"language.backend": "server"}), self.scratch)
 
     def render(self) -> str:
-        pilot = self._pilot({"language.match_subtitles": False}, ["embed-priors"], 1)
+        pilot = self._pilot({"language.match_subtitles": False, "prior.samples": 1}, ["embed-priors"], 1)
         return f"one clip in {pilot.tallies['render'].seconds:.0f} s, with loading and compiling"
 
+    def prior(self) -> str:
+        """A few queries cannot show that the whole data set has its clips or its true moments."""
+        prior = self.settings.prior
+        if prior.source != "folder":
+            Pipeline(self._settings, self.scratch, graph.choose("pool-priors"))
+            return f"the data set has the true moments that `{prior.source}` needs"
+        data = load_dataset(self._settings, needs_videos=False)
+        folder = ClipFolder(prior.folder, data)
+        folder.check()
+        files = [folder.find(scope, sample) for scope in data.scopes for sample in range(prior.sample_count)]
+        return f"{prior.folder} has {len(files) - files.count(None)} of the {len(files)} clips"
+
     def encoder(self) -> str:
-        pilot = self._pilot(BRIEFLY, ["embed-text", "embed-priors", *["embed-videos"] * self.has_videos], QUERIES)
+        stages = ["embed-text", "embed-priors"]
+        if self.has_videos:
+            stages.append("embed-videos")
+        pilot = self._pilot(BRIEFLY, stages, QUERIES)
         videos = pilot.tallies["embed-videos"].computed
-        return f"{len(pilot.data.items)} queries and {videos} videos, on {residents.device(self.settings)}"
+        return f"{len(pilot.data.items)} queries and {videos} videos, on {devices.device(self.settings)}"
 
     def kernel(self) -> str:
         from ...model.network import scan
 
-        device = residents.device(self.settings)
-        if triton := device == "cuda" and bool(importlib.util.find_spec("mamba_ssm")):
+        device = devices.training_device(self.settings)
+        triton = device == "cuda" and bool(importlib.util.find_spec("mamba_ssm"))
+        if triton:
             import_alone(scan.KERNELS)
         with cards.turn(self._settings, self.observer.note):
             if not (error := scan.largest_error(device)) < 0.02:
@@ -178,7 +208,8 @@ class Doctor:
         data, workspace = self._data, self.workspace
         if not data:
             raise UserError("the build's size depends on the data; mend that first")
-        counts = {Item: len(data.items), Scope: len(data.scopes), Video: len(data.videos)}
+        clips = len(data.scopes) * (self.settings.prior.sample_count if self.settings.prior.uses_clips else 1)
+        counts = {Item: len(data.items), Scope: clips, Video: len(data.videos)}
         whole = sum(size * counts.get(kind, 1) for (_, kind), size in self._row_bytes.items())
         if self.settings.prior.is_rendered and ("render", Scope) not in self._row_bytes:
             whole += Render.typical_bytes * counts[Scope]
@@ -208,10 +239,10 @@ class Doctor:
         stage, keys = pilot.stages[name], collections.defaultdict(set)
         for subject, key in pilot.bound[name].keys.items():
             keys[type(subject)].add(key)
-        for kind, own in keys.items():
-            size = 2 * sum(part.nbytes for part in stage.table.scan(own))
-            size += sum(len(self.scratch.read(file)) for key in own for file in stage.files(key))
-            self._row_bytes[name, kind] = size / len(own)
+        for kind, row_keys in keys.items():
+            size = 2 * sum(part.nbytes for part in stage.table.scan(row_keys))
+            size += sum(len(self.scratch.read(file)) for key in row_keys for file in stage.files(key))
+            self._row_bytes[name, kind] = size / len(row_keys)
 
 
 def _size(size: float) -> str:

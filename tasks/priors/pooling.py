@@ -18,7 +18,7 @@ from ..engine.settings import Settings
 from ..language.events import Event
 from .moments import RetrievedMoment
 
-SAMPLE_WEIGHT = 0.075
+SAMPLE_WEIGHT = 0.1
 """The length that one sample adds to an event's text vector, which has length 1."""
 
 S = TypeVar("S")

@@ -149,7 +149,6 @@ class Render(Stage[Request, Rendered]):
         return Request(prompt, sample)
 
     def compute(self, rows: list[Row[Request]]) -> Iterator[Result[Rendered]]:
-        rows = [row._replace(input=Request(row.input)) if isinstance(row.input, str) else row for row in rows]
         saving: collections.deque[Future[Result[Rendered]]] = collections.deque()
         with ThreadPoolExecutor(2) as pool:  # A clip is encoded and stored while the GPU renders the next.
             try:

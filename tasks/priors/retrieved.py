@@ -18,8 +18,8 @@ from ..engine.encoders import sentence_encoder
 from .moments import Bank, RetrievedMoment, stored_bank, with_true_moments, with_videos, without_scene
 from .pooling import Choice, Job, Pooled, Sampler, pool
 
-CAPTION_TEMPERATURE = 0.1
-"""A sample's weight falls by a factor of e for each such step that its caption's cosine lies below the nearest."""
+CAPTION_TEMPERATURE = 0.2
+"""A sample's weight falls by a factor of e for each such step that its caption's cosine to the event lies below 1."""
 LISTED = 3
 """A row names this many of each event's moments."""
 JOBS_PER_BATCH = 64
@@ -107,7 +107,7 @@ class RetrievedSampler(Sampler[Allowed]):
 
     def _bank_items(self, data: Dataset, searched: dict[str, set[Video]]) -> list[Item]:
         if self.prior.bank:
-            origin, items = f"prior.bank ({self.prior.bank})", with_true_moments(getattr(data, "bank", ()))
+            origin, items = f"prior.bank ({self.prior.bank})", with_true_moments(data.bank)
         else:
             origin, items = "dataset.train", with_true_moments(item for item in data.items if item.split == "train")
         if not items:
@@ -139,7 +139,7 @@ def _nearest(cosines: np.ndarray, candidates: np.ndarray, count: int) -> Nearest
     lowest = np.partition(cosines[candidates], -count)[-count]
     close = candidates[cosines[candidates] >= lowest]
     numbers = close[np.argsort(-cosines[close], kind="stable")[:count]]
-    return Nearest(numbers, np.exp((cosines[numbers] - cosines[numbers[0]]) / CAPTION_TEMPERATURE))
+    return Nearest(numbers, np.exp((cosines[numbers] - 1) / CAPTION_TEMPERATURE))
 
 
 class BankVectors:

@@ -28,8 +28,8 @@ def check_searchable(prior: PriorSettings) -> None:
     else:
         return
     raise UserError(
-        f"search cannot make the prior `{prior.source}`, which needs {needs}; use prior.source=storyboard or a "
-        "generator with one sample, and a checkpoint that was trained with it"
+        f"search cannot make the prior `{prior.source}`, which needs {needs}; "
+        "use prior.source=storyboard, or a generator with one sample"
     )
 
 

@@ -25,10 +25,9 @@ def cogvideox_parts(rotary=False):
 def save_cogvideox(folder, rotary=False):
     from diffusers import CogVideoXDDIMScheduler, CogVideoXPipeline
     from huggingface_hub import hf_hub_download
-    from transformers import AutoTokenizer
 
     scheduler = CogVideoXDDIMScheduler(**SCHEDULER, clip_sample=False)
-    tokenizer = AutoTokenizer.from_pretrained("google-t5/t5-small")
+    tokenizer = _t5_tokenizer()
     CogVideoXPipeline(tokenizer=tokenizer, scheduler=scheduler, **cogvideox_parts(rotary)).save_pretrained(folder)
     # As in the published models, the tokenizer has only SentencePiece's file.
     (folder / "tokenizer/tokenizer.json").unlink()
@@ -111,3 +110,52 @@ def stills(tmp_path_factory):
         t.CLIPImageProcessor(),
     ).save_pretrained(video)
     return [f"prior.image_model={image}", f"prior.svd_model={video}", "prior.height=32", "prior.width=48"]
+
+
+def _t5_tokenizer():
+    from transformers import AutoTokenizer
+
+    return AutoTokenizer.from_pretrained("google-t5/t5-small")
+
+
+@pytest.fixture(scope="session")
+def wan(tmp_path_factory):
+    import diffusers as d
+    import torch
+    import transformers as t
+
+    torch.manual_seed(0)
+    folder = tmp_path_factory.mktemp("wan")
+    d.WanPipeline(
+        tokenizer=_t5_tokenizer(),
+        text_encoder=t.UMT5EncoderModel(
+            t.UMT5Config(vocab_size=32128, d_model=16, d_kv=8, d_ff=16, num_layers=1, num_heads=2)
+        ),
+        vae=d.AutoencoderKLWan(base_dim=4, z_dim=16, dim_mult=[1, 1, 1, 1], num_res_blocks=1),
+        transformer=d.WanTransformer3DModel(
+            num_attention_heads=2, attention_head_dim=12, text_dim=16, ffn_dim=32, num_layers=1, rope_max_seq_len=32
+        ),
+        scheduler=d.UniPCMultistepScheduler(prediction_type="flow_prediction", use_flow_sigmas=True, flow_shift=3.0),
+    ).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def ltx(tmp_path_factory):
+    import diffusers as d
+    import torch
+    import transformers as t
+
+    torch.manual_seed(0)
+    folder = tmp_path_factory.mktemp("ltx")
+    channels = {"block_out_channels": (8,) * 4, "decoder_block_out_channels": (8,) * 4}
+    layers = {"layers_per_block": (1,) * 5, "decoder_layers_per_block": (1,) * 5}
+    sizes = {"num_attention_heads": 2, "attention_head_dim": 16, "cross_attention_dim": 32, "caption_channels": 16}
+    d.LTXPipeline(
+        tokenizer=_t5_tokenizer(),
+        text_encoder=t.T5EncoderModel(t.T5Config(d_model=16, d_kv=8, d_ff=16, num_layers=1, num_heads=2)),
+        vae=d.AutoencoderKLLTXVideo(latent_channels=8, **channels, **layers),
+        transformer=d.LTXVideoTransformer3DModel(in_channels=8, out_channels=8, num_layers=1, **sizes),
+        scheduler=d.FlowMatchEulerDiscreteScheduler(use_dynamic_shifting=True),
+    ).save_pretrained(folder)
+    return folder

@@ -60,6 +60,20 @@ def test_the_examples_run_as_variants_and_an_edit_reuses_no_row(project):
     assert model.members[0].backbone.layers[0].conv.dilation == (3,)
 
 
+def test_a_source_that_asks_for_the_queries_gets_their_ids_and_a_clip_for_each(project):
+    edit("cards.py", "prompts, seeds):", "prompts, seeds, queries):\n        CALLS.extend(zip(prompts, queries))")
+    edit("cards.py", "class Cards", "CALLS = []\n\n\nclass Cards")
+    project.edit_query("val", 0, query="A fish swims.")
+    project.edit_query("val", 1, query="A fish swims.")
+    settings = (*QUICK, SOURCE, "prior.samples=2", "language.match_subtitles=false")
+    assert computed(project.run(*settings, until="render"))["render"] == 8
+    (trial_prompt, _), *calls = sys.modules["cards"].CALLS
+    assert f"`{trial_prompt}`" in PAGE
+    items = project.pipeline(*settings).data.items
+    expected = [(item.split, item.query.id, item.query.text, sample) for item in items for sample in (0, 1)]
+    assert [(query.split, query.id, query.text, query.sample) for _, query in calls] == expected
+
+
 @pytest.mark.parametrize(
     ("setting", "old", "new", "message"),
     [

@@ -1,8 +1,11 @@
+import dataclasses
+import functools
 import json
 import shutil
 from pathlib import Path
 
 import av
+import numpy as np
 import pytest
 import torch
 from diffusers import CogVideoXDDIMScheduler
@@ -10,7 +13,9 @@ from mamba_vmr.base.errors import UserError
 from mamba_vmr.model.encoders.hub import Model
 from mamba_vmr.storage.workspace import Workspace
 from mamba_vmr.tasks.engine.encoders import picture_encoder
+from mamba_vmr.tasks.engine.runner import Observer
 from mamba_vmr.tasks.engine.settings import Settings
+from mamba_vmr.tasks.pipeline import calibrate
 from mamba_vmr.tasks.priors import cogvideox as module
 from mamba_vmr.tasks.priors.cogvideox import CogVideoX, Shape, load_pipeline
 from mamba_vmr.tasks.priors.profiles import profiles
@@ -134,6 +139,68 @@ def test_running_out_of_memory_shrinks_the_batch_and_keeps_denoised_latents(cogv
     assert denoised == SEEDS
 
 
+def card_for(monkeypatch, pipeline, most_parts):
+    """Stands in for a GPU that holds only so many of T5 and the transformer at once. Returns those that it holds."""
+    held = set()
+
+    def move(name, device):
+        if isinstance(device, str):  # The renderer names the host as text, and its own device as a `torch.device`.
+            held.discard(name)
+        elif len(held | {name}) > most_parts:
+            raise torch.OutOfMemoryError
+        else:
+            held.add(name)
+
+    for name in ("text_encoder", "transformer"):
+        monkeypatch.setattr(getattr(pipeline, name), "to", functools.partial(move, name))
+    return held
+
+
+def test_on_a_card_that_cannot_hold_both_t5_and_the_transformer_take_turns(cogvideox, monkeypatch):
+    expected, pipeline = clips(renderer(cogvideox)), load_pipeline(Model(str(cogvideox)), None, "cpu")
+    held = card_for(monkeypatch, pipeline, most_parts=1)
+    made = CogVideoX(pipeline, profiles()["exact"], Shape(steps=4), "cpu")
+    seen = []
+    for part in (pipeline.text_encoder, pipeline.transformer):
+        part.register_forward_hook(lambda module, *_: seen.append((module is pipeline.transformer, *held)))
+    for _ in range(2):
+        torch.testing.assert_close(clips(made), expected, atol=2e-4, rtol=0)
+    assert set(seen) == {(False, "text_encoder"), (True, "transformer")}
+
+
+def test_a_card_that_holds_neither_is_told_what_it_needs(cogvideox, monkeypatch):
+    pipeline = load_pipeline(Model(str(cogvideox)), None, "cpu")
+    card_for(monkeypatch, pipeline, most_parts=0)
+    with pytest.raises(UserError, match=r"too little GPU memory.*needs 0\.0 GiB for the text encoder"):
+        CogVideoX(pipeline, profiles()["exact"], Shape(steps=4), "cpu")
+
+
+def test_draft_keeps_the_sides_for_an_encoder_that_sees_them(cogvideox, adapter, tmp_path):
+    """As SigLIP 2 does, this encoder squashes the whole frame. For CLIP, the key of release 0.2 stays."""
+    config = {"model_cfg": {"embed_dim": 8, "vision_cfg": {}}, "preprocess_cfg": {"resize_mode": "squash"}}
+    (tmp_path / "open_clip_config.json").write_text(json.dumps(config))
+    (tmp_path / "open_clip_model.safetensors").touch()
+    draft = {"source": "cogvideox", "profile": "draft", "model": str(cogvideox), "adapter": str(adapter)}
+    squashing, cropping = stage(tmp_path, tmp_path, **draft), stage(tmp_path, **draft)
+    assert clips(squashing.renderer()).shape[2:4] == (32, 48) and clips(cropping.renderer()).shape[2:4] == (32, 32)
+    assert squashing.variant != cropping.variant
+    assert stage(tmp_path, source="cogvideox", profile="draft").variant == "6dc6bbe49d932cf07d346c2047857416"
+
+
+def test_overwriting_an_adapter_that_a_relative_path_names_changes_the_key(fresh, adapter, monkeypatch):
+    monkeypatch.chdir(fresh.folder)
+    file = Path(shutil.copy(next(adapter.glob("*.safetensors")), "mine.safetensors"))
+
+    def variant():
+        settings = fresh.settings("prior.source=cogvideox", "prior.profile=draft", f"prior.adapter={file}")
+        return Render(settings, fresh.workspace).variant
+
+    before = variant()
+    assert variant() == before
+    file.write_bytes(file.read_bytes()[:-1] + b"x")
+    assert variant() != before
+
+
 def test_fp8_layers_are_close_and_independent_of_the_batch(cogvideox):
     torch.manual_seed(0)
     linear, x = torch.nn.Linear(64, 32), torch.randn(2, 16, 64) * torch.tensor([1.0, 500.0])[:, None, None]
@@ -234,8 +301,44 @@ def test_calibrate_compares_profiles_and_plan_learns_the_speed(fresh, rendered):
     }
     assert list(rows) == ["exact", "exact, another seed", "fast", "draft"]
     assert rows["exact"]["agreement"] == 1 and 0 < rows["draft"]["agreement"] < 1
+    assert rows["exact"]["samples"] == 1 and -1 <= rows["draft"]["pooled_agreement"] <= 1
     render = next(estimate for estimate in fresh.pipeline(*rendered).plan() if estimate.stage == "render")
     assert render.seconds == pytest.approx(render.to_compute * rows["exact"]["seconds_per_clip"], abs=0.1)
+
+
+def test_profiles_are_compared_at_equal_cost(fresh, rendered, monkeypatch):
+    """Here a clip of `draft` is said to take a third of the time of one of `exact`."""
+    render = calibrate._render
+
+    def timed(settings, *rest):
+        return dataclasses.replace(
+            render(settings, *rest), seconds_per_clip=1 + 2 * (settings.prior.profile == "exact")
+        )
+
+    monkeypatch.setattr(calibrate, "_render", timed)
+    settings = [*rendered, "prior.vectors=1", "language.match_subtitles=false"]
+    exact, _, draft = calibrate.calibrate(fresh.settings(*settings), fresh.workspace, 2, ["draft"], Observer())
+    assert (exact.samples, draft.samples) == (1, 3)
+    assert len(list(fresh.location.glob("media/renders/*/*.mp4"))) == 2 * (1 + 1 + 3)
+
+    assert calibrate.equal_cost(fresh.pipeline()) == []
+    (line,) = calibrate.equal_cost(fresh.pipeline("prior.source=cogvideox", "prior.samples=2"))
+    assert line.startswith("prior.samples=2 of `exact` costs as much as 6 of `fast` or 30 of `draft` (by estimate")
+
+
+def test_pooled_agreement_ignores_the_scene_and_grows_with_the_samples():
+    random = np.random.default_rng(0)
+    meanings = random.normal(size=(20, 256))
+
+    def rendered(samples):
+        scene = 10 * random.normal(size=256)
+        noise = random.normal(size=(20, samples, 1, 256))
+        return calibrate.Rendered(1.0, {str(n): list(scene + meanings[n] + noise[n]) for n in range(20)})
+
+    # With noise as strong as the meaning, the expected cosine is 1 / sqrt(2 * (1 + 1 / samples)).
+    for samples in (1, 8):
+        expected = (2 * (1 + 1 / samples)) ** -0.5
+        assert calibrate._pooled_agreement(rendered(samples), rendered(1)) == pytest.approx(expected, abs=0.03)
 
 
 def test_the_gpu_benchmark_runs_at_a_tiny_size(monkeypatch):
