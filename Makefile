@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint benchmarks vllm mamba-ssm
+.PHONY: install demo test lint lint-other-systems benchmarks vllm mamba-ssm
 
 install: .venv/installed
 
@@ -15,6 +15,10 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/pyright
+
+lint-other-systems: .venv/installed-dev
+	$(BIN)/pyright --pythonplatform Windows
+	$(BIN)/pyright --pythonplatform Darwin
 
 benchmarks: .venv/installed-dev
 	$(BIN)/python -m benchmarks

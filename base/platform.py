@@ -129,10 +129,13 @@ def start_in_own_session(command: Sequence[str | Path], **options: Any) -> subpr
 
 
 def ask_group_to_stop(process: subprocess.Popen[bytes]) -> None:
-    """Signal a process from `start_in_own_group`, and the rest of its group. It may have ended already."""
+    """Signal a process from `start_in_own_group`, and the rest of its group. It may have ended already.
+
+    Windows has no signal that reaches a process without a console, so there the process alone is ended at once.
+    """
     with contextlib.suppress(OSError):
         if sys.platform == "win32":
-            process.send_signal(signal.CTRL_BREAK_EVENT)
+            process.terminate()
         else:
             os.killpg(process.pid, signal.SIGTERM)
 
