@@ -112,7 +112,7 @@ def _try_lock(descriptor: int, shared: bool = False) -> bool:
 # Processes and signals
 
 
-def start_in_own_group(command: Sequence[str | Path], **options: Any) -> subprocess.Popen[bytes]:
+def start_in_own_group(command: Sequence[str | Path], **options: Any) -> subprocess.Popen:
     """`subprocess.Popen`, for a process that Ctrl-C and a closed terminal's signal do not reach."""
     if sys.platform == "win32":
         return subprocess.Popen(command, creationflags=subprocess.CREATE_NEW_PROCESS_GROUP, **options)
@@ -120,7 +120,7 @@ def start_in_own_group(command: Sequence[str | Path], **options: Any) -> subproc
         return subprocess.Popen(command, process_group=0, **options)
 
 
-def start_in_own_session(command: Sequence[str | Path], **options: Any) -> subprocess.Popen[bytes]:
+def start_in_own_session(command: Sequence[str | Path], **options: Any) -> subprocess.Popen:
     """Like `start_in_own_group`, and neither it nor its children belong to our terminal."""
     if sys.platform == "win32":
         return start_in_own_group(command, **options)
@@ -128,7 +128,7 @@ def start_in_own_session(command: Sequence[str | Path], **options: Any) -> subpr
         return subprocess.Popen(command, start_new_session=True, **options)
 
 
-def ask_group_to_stop(process: subprocess.Popen[bytes]) -> None:
+def ask_group_to_stop(process: subprocess.Popen) -> None:
     """Signal a process from `start_in_own_group`, and the rest of its group. It may have ended already.
 
     Windows has no signal that reaches a process without a console, so there the process alone is ended at once.

@@ -36,7 +36,7 @@ def keep(command: list[str]) -> None:
     _stop_all(process)
 
 
-def _stop_all(process: subprocess.Popen[bytes]) -> None:
+def _stop_all(process: subprocess.Popen) -> None:
     """The command may first stop what it started in its own order. A Prefect worker leaves its runs going."""
     keeper = psutil.Process()
     descendants = set(keeper.children(recursive=True))
