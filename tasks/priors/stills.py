@@ -31,14 +31,15 @@ class StillImage:
     @torch.no_grad()
     def _conditions(self, prompt: str) -> dict[str, Any]:
         """Stable Diffusion reads 77 tokens, but attends to any number: a longer prompt is read in parts, and joined."""
-        if not hasattr(self.pipeline, "unet") or len(parts := list(_parts(prompt, self.pipeline.tokenizer))) == 1:
+        parts = list(_parts(prompt, self.pipeline.tokenizer)) if hasattr(self.pipeline, "unet") else [prompt]
+        if len(parts) == 1:
             return {"prompt": prompt}
         options = {"device": self.pipeline.device, "num_images_per_prompt": 1, "do_classifier_free_guidance": True}
         encoded = zip(*(self.pipeline.encode_prompt(part, **options) for part in parts), strict=True)
         # The pooled vector is that of the first part, which holds the query.
         return {
-            name: own[0] if "pooled" in name else torch.cat(own, 1)
-            for name, own in zip(EMBEDDINGS, encoded, strict=False)
+            name: by_part[0] if "pooled" in name else torch.cat(by_part, 1)
+            for name, by_part in zip(EMBEDDINGS, encoded, strict=False)
         }
 
     def render(self, prompts: Sequence[str], seeds: Sequence[int]) -> Iterator[Tensor]:
