@@ -1,6 +1,6 @@
 """The commands that keep a library of videos."""
 
-import dataclasses
+import contextlib
 import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -12,7 +12,7 @@ from .options import Json, Place, Set
 from .output import counted, plain, print_json, print_table, say
 
 if TYPE_CHECKING:
-    from ..search import Library, Skipped
+    from ..search import Library, Skipped, Status
 
 Paths = Annotated[
     list[Path] | None, typer.Argument(help="Videos, or folders of them. By default the remembered folders.")
@@ -20,6 +20,9 @@ Paths = Annotated[
 Checkpoint = Annotated[Path | None, typer.Option(help="A trained model's folder. By default `zero-shot`.")]
 Language = Annotated[str | None, typer.Option(help="Which subtitles to prefer. By default English.")]
 Transcribe = Annotated[bool, typer.Option("--transcribe", help="First transcribe the videos that have no subtitles.")]
+Workers = Annotated[
+    int | None, typer.Option(min=1, metavar="N", help="Processes that index. By default as many as suit the machine.")
+]
 
 MOST_NAMED = 10
 
@@ -27,21 +30,23 @@ MOST_NAMED = 10
 def index(
     paths: Paths = None,
     watch: Annotated[bool, typer.Option("--watch", help="Keep following the folders, until Ctrl-C.")] = False,
+    workers: Workers = None,
     checkpoint: Checkpoint = None,
     language: Language = None,
     workspace: Place = None,
     set: Set = None,
 ) -> None:
-    """Remember folders, and index their picture, speech and on-screen text. Searching works meanwhile."""
+    """Remember folders and settings, and index the picture, speech and on-screen text. Searching works meanwhile."""
     from .progress import Terminal
 
-    library = open_library(workspace, set, checkpoint, language)
-    with Terminal() as terminal:
-        name_skipped(library.index(*paths or (), watch=watch, observer=terminal))
-    found = library.status(look=False)
-    if not found.videos:
+    library = open_library(workspace, set, checkpoint, language, workers=workers)
+    with contextlib.closing(library), Terminal() as terminal:
+        skipped = library.index(*paths or (), watch=watch, observer=terminal)
+    name_skipped(skipped)
+    state = library.status(look=False)
+    if not state.videos:
         raise UserError("no video could be read")
-    print(f"{counted(found.videos, 'video')} can be searched, {_length(found.hours)} in all")
+    print(f"{counted(state.videos, 'video')} can be searched, {_length(state.hours)} in all")
 
 
 def status(
@@ -53,31 +58,46 @@ def status(
     json: Json = False,
 ) -> None:
     """Show the library's folders, and what is pending, offline or skipped."""
-    found = open_library(workspace, set, checkpoint, language).status(*paths or ())
+    library = open_library(workspace, set, checkpoint, language)
+    state = library.status(*paths or ())
     if json:
-        return print_json(found)
-    if not found.folders:
-        return say("no folder is remembered; `mamba-vmr index FOLDER` adds one")
-    print_table([dataclasses.asdict(own) | {"offline": "yes" if own.offline else "no"} for own in found.folders])
-    away = f", {found.offline:,} of them offline" * bool(found.offline)
-    print(f"\n{counted(found.videos, 'video')} can be searched{away}, {_length(found.hours)} in all")
-    waiting = ", ".join(f"{track} {count:,}" for track, count in found.pending.items() if count)
+        print_json(state)
+    elif state.folders:
+        _print_status(state)
+    else:
+        say("no folder is remembered; `mamba-vmr index FOLDER` adds one")
+
+
+def _print_status(state: "Status") -> None:
+    print_table([vars(folder) | {"offline": "yes" if folder.offline else "no"} for folder in state.folders])
+    offline = f", {state.offline:,} of them offline" if state.offline else ""
+    print(f"\n{counted(state.videos, 'video')} can be searched{offline}, {_length(state.hours)} in all")
+    if state.settings:
+        print("settings: " + ", ".join(plain(f"{key}={value}") for key, value in state.settings.items()))
+    waiting = ", ".join(f"{track} {count:,}" for track, count in state.pending.items() if count)
     print(f"pending: {waiting or 'nothing'}")
-    if now := found.working:
-        print(f"indexing: the {now.track} of {plain(now.path)}, {now.share:.0%}")
-    if found.problem:
-        print(f"the indexer is waiting: {plain(found.problem)}")
-    if found.skipped:
+    if state.working:
+        print(f"indexing: the {state.working.track} of {plain(state.working.path)}, {state.working.share:.0%}")
+    if state.problem:
+        print(f"the indexer is waiting: {plain(state.problem)}")
+    if state.skipped:
         print("skipped, or read in part:")
-    for skipped in found.skipped:
+    for skipped in state.skipped:
         print(f"  {plain(skipped.path)}: {plain(skipped.reason)}")
 
 
 def forget(path: Annotated[Path, typer.Argument(help="A folder or a video.")], workspace: Place = None) -> None:
     """Drop a folder from the library. Its files are left alone."""
-    library = open_library(workspace)
+    from ..search.filters import absolute
+
+    # It needs no model, so it must work even if the remembered checkpoint is gone.
+    library = open_library(workspace, ["model.preset=zero-shot"])
     library.forget(path)
-    say(f"forgot {path}; `mamba-vmr gc --delete --workspace {shlex.quote(library.workspace.location)}` frees its index")
+    if any(absolute(path).is_relative_to(root) and path.exists() for root in library.roots):
+        say(f"forgot {path}; its videos stay, since it lies in another remembered folder")
+    else:
+        command = f"mamba-vmr gc --delete --workspace {shlex.quote(library.workspace.location)}"
+        say(f"forgot {path}; `{command}` frees its index")
 
 
 def transcript(
@@ -92,19 +112,24 @@ def transcript(
     from ..storage.files import write_atomically
     from .progress import Terminal
 
-    if (format := out.suffix.lower()[1:] if out else "srt") not in ("srt", "vtt"):
+    format = out.suffix.lower().removeprefix(".") if out else "srt"
+    if format not in ("srt", "vtt"):
         raise UserError(f"--out {out}: the name must end in .srt or .vtt")
     if out and out.exists():
         raise UserError(f"{out} exists; choose another --out, or move it")
     if video.is_dir():
         raise UserError(f"{video} is a folder; give one video")
     library = open_library(workspace, set, None, language, transcribe=True)
-    with Terminal() as terminal:
+    with contextlib.closing(library), Terminal() as terminal:
         name_skipped(library.add(video, observer=terminal))
-    if not (lines := library.transcript(video)):
+    lines = library.transcript(video)
+    if not lines:
         raise UserError(f"no speech was found in {video}")
     text = write_subtitles(((plain(line.text), line.start_s, line.end_s) for line in lines), format)
-    write_atomically(out, text.encode()) if out else print(text, end="")
+    if out:
+        write_atomically(out, text.encode())
+    else:
+        print(text, end="")
 
 
 def open_library(
@@ -113,17 +138,21 @@ def open_library(
     checkpoint: Path | None = None,
     language: str | None = None,
     transcribe: bool = False,
+    workers: int | None = None,
 ) -> "Library":
     from ..search import Library
 
-    return Library(workspace, checkpoint=checkpoint, language=language, transcribe=transcribe, overrides=set or ())
+    return Library(
+        workspace, checkpoint=checkpoint, language=language, transcribe=transcribe, overrides=set or (), workers=workers
+    )
 
 
 def name_skipped(skipped: list["Skipped"]) -> None:
-    for own in skipped[:MOST_NAMED]:
-        say(f"{own.path}: {own.reason}")
-    if more := skipped[MOST_NAMED:]:
-        say(f"{counted(len(more), 'more file')} could not be read in full; `mamba-vmr status` lists them")
+    for problem in skipped[:MOST_NAMED]:
+        say(f"{problem.path}: {problem.reason}")
+    unnamed = len(skipped) - MOST_NAMED
+    if unnamed > 0:
+        say(f"{counted(unnamed, 'more file')} could not be read in full; `mamba-vmr status` lists them")
 
 
 def _length(hours: float) -> str:

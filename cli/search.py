@@ -1,5 +1,7 @@
 """The command that searches a user's own videos."""
 
+import contextlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -7,12 +9,20 @@ import typer
 
 from ..base import limits
 from ..base.errors import UserError
-from .library import Checkpoint, Language, Paths, Transcribe, name_skipped, open_library
+from .library import Checkpoint, Language, Paths, Transcribe, Workers, name_skipped, open_library
 from .options import Json, Place, Set
 from .output import counted, plain, print_json, say
 
 if TYPE_CHECKING:
     from ..search import Hit, Library
+
+Timeline = Annotated[Path | None, typer.Option(help="Write them as .otio, .fcpxml, .xml, .mlt, .edl or .csv.")]
+Program = Annotated[
+    str | None,
+    typer.Option(help="The editing program that opens it: final-cut, premiere, resolve, shotcut, kdenlive or avid."),
+]
+
+MOST_COPIES_NAMED = 3
 
 
 def search(
@@ -21,86 +31,134 @@ def search(
     top: Annotated[int, typer.Option(min=1, max=limits.HITS, help="How many moments.")] = 5,
     all: Annotated[bool, typer.Option("--all", help="Every good moment, in place of the best few.")] = False,
     like: Annotated[Path | None, typer.Option(help="A picture or a clip that the moment looks like.")] = None,
-    in_: Annotated[str, typer.Option("--in", help="Which evidence counts.")] = "picture,speech,text",
+    in_: Annotated[str | None, typer.Option("--in", help="Some of picture,speech,text. By default all.")] = None,
     folder: Annotated[list[Path] | None, typer.Option(help="Only videos in this folder. Repeatable.")] = None,
     after: Annotated[str | None, typer.Option(metavar="DATE", help="Only videos recorded on or after it.")] = None,
     before: Annotated[str | None, typer.Option(metavar="DATE", help="Only videos recorded before it.")] = None,
     exclude: Annotated[list[str] | None, typer.Option(metavar="GLOB", help="Leave these out. Repeatable.")] = None,
     export: Annotated[Path | None, typer.Option(metavar="DIR", help="Cut the moments into clips here.")] = None,
-    timeline: Annotated[Path | None, typer.Option(help="Write them as .otio, .fcpxml, .xml, .edl or .csv.")] = None,
+    timeline: Timeline = None,
+    program: Program = None,
     handles: Annotated[float, typer.Option(min=0, max=3600, help="Seconds around each clip of the timeline.")] = 0,
     checkpoint: Checkpoint = None,
     language: Language = None,
     transcribe: Transcribe = False,
+    workers: Workers = None,
     workspace: Place = None,
     set: Set = None,
     json: Json = False,
 ) -> None:
     """Find moments in your own videos. The picture of new and changed files is indexed first."""
-    from ..search.exporting import worth_keeping
+    from ..search.export import check_timeline, worth_keeping
     from ..search.filters import video_filter
-    from ..search.question import check_evidence, check_question
-    from .progress import Terminal
+    from ..search.question import check_question, check_tracks
 
     check_question(query, like)
-    evidence = check_evidence(in_)
-    is_filtered = video_filter(folder or (), after, before, exclude or ())
+    tracks = check_tracks(in_)
+    filters = {"folders": folder or (), "after": after, "before": before, "exclude": exclude or ()}
+    is_filtered = video_filter(**filters) is not None
     if export and export.exists() and not export.is_dir():
         raise UserError(f"--export {export}: this is a file; give a folder")
-    library = open_library(workspace, set, checkpoint, language, transcribe)
+    library = open_library(workspace, set, checkpoint, language, transcribe, workers)
     if timeline:
-        from ..search.timeline import check_timeline
+        check_timeline(timeline, library.workspace, program)
 
-        check_timeline(timeline, library.workspace)
-    with Terminal() as terminal:
-        name_skipped(library.add(*paths or (), observer=terminal))
-    _note_pending(library, evidence)
-    hits = library.search(
-        query, top, like, in_=evidence, all=all, folders=folder or (), after=after, before=before, exclude=exclude or ()
-    )
-    if not library.calibrated:
-        say(f"scores are not calibrated for {library.settings.encoder.model}: they rank, but `weak` is a guess")
-    if not hits:
-        say("nothing matches" + " among the videos that pass the filters" * bool(is_filtered))
-    elif not any(not hit.weak for hit in hits):
-        say("nothing matches well; these are the closest moments")
-    if json:
-        print_json(hits)
-    for rank, hit in enumerate(() if json else hits, 1):
-        _print_hit(rank, hit)
-    kept = worth_keeping(hits)
-    weak = f", and left out {counted(len(hits) - len(kept), 'weak hit')}" if len(kept) < len(hits) else ""
-    weak = ", all weak" if kept and kept[0].weak else weak
-    if timeline and kept:
-        library.timeline(kept, timeline, handles)
-        say(f"wrote {counted(len(kept), 'clip')} to {timeline}{weak}")
-    if export and kept:
-        say(f"wrote {counted(len(library.export(kept, export)), 'clip')} to {export}{weak}")
+    with _indexed(library, paths or []):
+        _note_pending(library, tracks)
+        hits = library.search(query, top, like, in_=tracks, all=all, **filters)
+        _note_quality(library, hits, is_filtered)
+        if json:
+            print_json(hits)
+        else:
+            for rank, hit in enumerate(hits, 1):
+                _print_hit(rank, hit)
+
+        kept = worth_keeping(hits)
+        if timeline and kept:
+            clips = library.timeline(kept, timeline, handles, program)
+            say(f"wrote {counted(clips, 'clip')} to {timeline}{_about_weak(hits, kept)}")
+        if export and kept:
+            clips = len(library.export(kept, export))
+            say(f"wrote {counted(clips, 'clip')} to {export}{_about_weak(hits, kept)}")
 
 
-def _note_pending(library: "Library", evidence: list[str]) -> None:
+@contextlib.contextmanager
+def _indexed(library: "Library", paths: list[Path]) -> Iterator[None]:
+    """Index first. If a fault of ours shows on one file, the others are still searched before it ends the command."""
+    from .progress import Terminal
+
+    try:
+        with contextlib.closing(library), Terminal() as terminal:
+            skipped = library.add(*paths, observer=terminal, best_effort=True)
+    except UserError:
+        raise
+    except Exception:
+        if not library.videos:
+            raise
+        yield
+        raise
+    name_skipped(skipped)
+    yield
+
+
+def _note_pending(library: "Library", tracks: list[str]) -> None:
+    from ..tasks.tracks.table import TRACKS
+
     pending = library.pending
-    words = {"picture": "indexed", "speech": "transcribed", "text": "scanned for text"}
-    if waiting := [f"{pending[track]:,} not yet {words[track]}" for track in evidence if pending[track]]:
+    waiting = [f"{pending[track]:,} not yet {TRACKS[track].done_word}" for track in tracks if pending[track]]
+    if waiting:
         say(f"videos: {', '.join(waiting)}; `mamba-vmr index` does that")
 
 
+def _note_quality(library: "Library", hits: list["Hit"], is_filtered: bool) -> None:
+    if not library.calibrated:
+        say(f"scores are not calibrated for {library.settings.encoder.model}: they rank, but `weak` is a guess")
+    if not hits:
+        say("nothing matches among the videos that pass the filters" if is_filtered else "nothing matches")
+    elif all(hit.weak for hit in hits):
+        say("nothing matches well; these are the closest moments")
+
+
+def _about_weak(hits: list["Hit"], kept: list["Hit"]) -> str:
+    if kept[0].weak:
+        return ", all weak"
+    if len(kept) < len(hits):
+        return f", and left out {counted(len(hits) - len(kept), 'weak hit')}"
+    return ""
+
+
 def _print_hit(rank: int, hit: "Hit") -> None:
-    marks = [f"score {hit.score:.2f}", "+".join(hit.matched), "weak" * hit.weak, "offline" * hit.offline]
-    print(f"{rank}. {plain(hit.video)}  {_span(hit.start_s, hit.end_s)}  {'  '.join(filter(None, marks))}")
-    for event in hit.events if len(hit.events) > 1 else ():
-        print(f"     {_span(event.start_s, event.end_s)}  {plain(event.text)}{'  (not found)' * (not event.found)}")
-    for line in hit.subtitles:
-        print(f'     {_span(line.start_s, line.end_s)}  "{plain(line.text)}"')
-    for line in hit.on_screen:
-        print(f"     {_span(line.start_s, line.end_s)}  on screen: {plain(line.text)}")
-    for copy in hit.copies:
+    from ..tasks.tracks.table import TRACKS
+
+    marks = [f"score {hit.score:.2f}"]
+    if hit.matched:
+        marks.append("+".join(hit.matched))
+    if hit.weak:
+        marks.append("weak")
+    if hit.offline:
+        marks.append("offline")
+    print(f"{rank}. {plain(hit.video)}  {_span(hit.start_s, hit.end_s)}  {'  '.join(marks)}")
+    if len(hit.events) > 1:
+        for event in hit.events:
+            remark = "" if event.found else "  (not found)"
+            print(f"     {_span(event.start_s, event.end_s)}  {plain(event.text)}{remark}")
+    for track, lines in hit.lines.items():
+        for line in lines:
+            print(f"     {_span(line.start_s, line.end_s)}  {TRACKS[track].line_format.format(plain(line.text))}")
+    for copy in hit.copies[:MOST_COPIES_NAMED]:
         print(f"     copy: {plain(copy)}")
+    if len(hit.copies) > MOST_COPIES_NAMED:
+        print(f"     and {len(hit.copies) - MOST_COPIES_NAMED:,} more, which --json lists")
 
 
 def _span(start_s: float, end_s: float) -> str:
-    def clock(seconds: float) -> str:
-        minutes, tenths = divmod(round(seconds * 10), 600)
-        return (f"{minutes // 60}:{minutes % 60:02}" if minutes >= 60 else f"{minutes}") + f":{tenths / 10:04.1f}"
+    return f"{_clock(start_s)}-{_clock(end_s)}"
 
-    return f"{clock(start_s)}-{clock(end_s)}"
+
+def _clock(seconds: float) -> str:
+    """As `2:03.4`, or `1:02:03.4` from an hour on."""
+    minutes, tenths = divmod(round(seconds * 10), 600)
+    hours, minutes = divmod(minutes, 60)
+    if hours:
+        return f"{hours}:{minutes:02}:{tenths / 10:04.1f}"
+    return f"{minutes}:{tenths / 10:04.1f}"

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from .library import Checkpoint, Language, Paths, open_library
+from .library import Checkpoint, Language, Paths, Workers, open_library
 from .options import Place, Set
 
 
@@ -14,7 +14,7 @@ def serve(
     browser: Annotated[bool, typer.Option(help="Open the page in a browser.")] = True,
     checkpoint: Checkpoint = None,
     language: Language = None,
-    transcribe: Annotated[bool, typer.Option("--transcribe", hidden=True)] = False,
+    workers: Workers = None,
     workspace: Place = None,
     set: Set = None,
 ) -> None:
@@ -26,9 +26,10 @@ def serve(
     from ..search.web.access import opening_page, token_of
     from ..search.web.server import listen, server_of
 
-    library = open_library(workspace, set, checkpoint, language, transcribe)
+    library = open_library(workspace, set, checkpoint, language, workers=workers)
     with listen(port) as listener, library.follow(*paths or ()):
-        token, port = token_of(library.workspace), listener.getsockname()[1]
+        token = token_of(library.workspace)
+        port = listener.getsockname()[1]
         url = f"http://127.0.0.1:{port}/?token={quote(token, '')}"
         print(f"The library is at {url}", flush=True)
         if browser:

@@ -49,19 +49,12 @@ def gc(
     json: Json = False,
 ) -> None:
     """List what old builds and deleted videos have left. With --delete, free it and merge small files."""
-    from ..search.deleted import deleted_videos
+    from ..search.catalog.garbage import library_use
     from ..search.library import default_workspace
-    from ..storage.catalog import Catalog
     from ..storage.collect import Plan, collect
 
     is_library = not workspace and not Path("workspace").exists() and default_workspace().exists()
     store = open_workspace(str(default_workspace()) if is_library else workspace, must_exist=True)
-
-    def find_deleted() -> dict[str, Path | None]:
-        deleted, unseen = deleted_videos(Catalog(store))
-        for folder in unseen:
-            say(f"{folder} cannot be seen, so its index is kept; `mamba-vmr forget` it if it is gone for good")
-        return deleted
 
     def announce(plan: Plan) -> None:
         for note in plan.notes:
@@ -72,7 +65,7 @@ def gc(
             print("".join(f"{garbage.what}: {plain(name)}\n" for name in garbage.names), end="", flush=True)
 
     options = {"delete": delete, "renders": renders, "keep": keep, "grace_s": grace}
-    found = collect(store, **options, deleted_videos=find_deleted, announce=announce)
+    found = collect(store, **options, library=lambda: library_use(store, say), announce=announce)
     size = f"{sum(garbage.bytes for garbage in found) / 1e6:.1f} MB in {store.location}"
     say(f"freed {size}" if delete else f"--delete would free {size}")
 

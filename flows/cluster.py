@@ -4,49 +4,44 @@ import contextlib
 import itertools
 import logging
 import os
-import queue
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
 from typing import Any
 
 import dask.config
 import distributed
 from prefect_dask import DaskTaskRunner
 
+from ..base import platform
 from ..base.errors import UserError
 from ..tasks.engine import residents
-from ..tasks.engine.shards import OnRow, Outcome, Shard
+from ..tasks.engine.executors import OnProgress
+from .dask_executor import NO_SCHEDULER, DaskExecutor, local_future
 from .shard_tasks import LocalTasks, task_for
 
 
-class DaskTasks(LocalTasks):
+class DaskTasks(DaskExecutor):
+    """Runs each shard as a Prefect task on a Dask worker."""
+
     def __init__(self, runner: DaskTaskRunner, is_local: bool) -> None:
-        self._runner, self._is_local = runner, is_local
+        super().__init__(runner.client)
+        self._runner = runner
+        self._is_local = is_local
 
-    @property
-    def workers(self) -> int:  # pyright: ignore[reportIncompatibleVariableOverride]
-        return max(1, len(self._runner.client.nthreads()))  # pyright: ignore[reportArgumentType]
-
-    def run(self, shards: Iterable[Shard], on_row: OnRow) -> Iterator[Outcome]:
-        shards = iter(shards)
-        if (first := next(shards, None)) is None:
-            return
-        self._runner.client.run(residents.release, keep=first.stage.family())
+    def run(self, jobs: Iterable[Any], on_progress: OnProgress) -> Iterator[Any]:
+        shards = iter(jobs)
+        first = next(shards, None)
+        if first is None:
+            return iter(())
+        self.client.run(residents.release, keep=first.stage.family())
         shards = itertools.chain([first], shards)
         if first.stage.name == "train" and self._is_local:  # A worker sees one GPU, and training wants them all.
-            yield from super().run(shards, on_row)
-            return
-        running: dict[Any, Any] = {}
-        finished: queue.Queue[distributed.Future] = queue.Queue()
-        while True:
-            # One shard waits behind each running one, so that no worker idles. More would outrun a render budget.
-            for shard in itertools.islice(shards, max(0, 2 * self.workers - len(running))):
-                future = self._runner.submit(task_for(shard), {"shard": shard})
-                running[future.wrapped_future.key] = future
-                future.wrapped_future.add_done_callback(finished.put)
-            if not running:
-                return
-            with contextlib.suppress(queue.Empty):  # Workers may have joined meanwhile.
-                yield running.pop(finished.get(timeout=10).key).result()
+            return LocalTasks().run(shards, on_progress)
+        return super().run(shards, on_progress)
+
+    def submit(self, job: Any, on_progress: OnProgress) -> Future[Any]:
+        task_run = self._runner.submit(task_for(job), {"shard": job})
+        return local_future(task_run.wrapped_future, task_run.result)
 
 
 @contextlib.contextmanager
@@ -59,7 +54,7 @@ def dask_tasks(scheduler: str | None, workers: int, gpus: int) -> Iterator[DaskT
             runner = stack.enter_context(DaskTaskRunner(address=address, client_kwargs={"security": security}))
             client = runner.client
         except OSError as error:
-            raise UserError(f"run.scheduler: no Dask scheduler answers at {address}") from error
+            raise UserError(NO_SCHEDULER.format(address)) from error
         if scheduler:
             stack.callback(client.run, residents.release, on_error="ignore")
         yield DaskTasks(runner, is_local=not scheduler)
@@ -84,7 +79,7 @@ def _local_cluster(workers: int, gpus: int, security: distributed.Security) -> A
     scheduler = {"cls": distributed.Scheduler, "options": loopback | {"port": 0}}
     quiet: Any = logging.ERROR
     # These must be set before a worker starts. Dask's own default is 1.
-    threads = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS"], max(1, (os.cpu_count() or 1) // workers))
+    threads = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS"], max(1, platform.core_count() // workers))
     config = {f"distributed.nanny.pre-spawn-environ.{name}": n for name, n in threads.items()}
     config |= {f"distributed.{role}.http.routes": [] for role in ("scheduler", "worker")}  # These have no login.
     with dask.config.set(config):

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from ..base.errors import UserError
 from ..tasks.engine import residents
+from ..tasks.engine.executors import Executor
 from ..tasks.engine.runner import Observer
 from ..tasks.engine.settings import Settings
-from ..tasks.engine.shards import Executor
 from .shard_tasks import LocalTasks
 
 

@@ -1,23 +1,24 @@
 """Runs each shard as one Prefect task."""
 
-from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
 from typing import Any
 
 from prefect import get_run_logger, task
 from prefect.cache_policies import NO_CACHE
 
 from ..base.errors import UserError
-from ..tasks.engine.shards import Executor, OnRow, Outcome, Shard
+from ..tasks.engine.executors import Executor, OnProgress
+from ..tasks.engine.shards import Outcome, Shard
 
 
-def _may_pass(_task: Any, _run: Any, state: Any) -> bool:
+def _is_worth_a_retry(_task: Any, _run: Any, state: Any) -> bool:
     return not isinstance(state.data, UserError)
 
 
 # Prefect's own cache is off: it cannot know that a file changed or was deleted. The stored rows decide what is done.
-@task(cache_policy=NO_CACHE, persist_result=False, retry_condition_fn=_may_pass)
-def compute_shard(shard: Shard, on_row: OnRow | None = None) -> Outcome:
-    return shard.run(on_row or _log_progress)
+@task(cache_policy=NO_CACHE, persist_result=False, retry_condition_fn=_is_worth_a_retry)
+def compute_shard(shard: Shard, on_progress: OnProgress | None = None) -> Outcome:
+    return shard.run(on_progress or _log_progress)
 
 
 def _log_progress(_share: float | None = None, doing: str = "") -> None:
@@ -32,5 +33,9 @@ def task_for(shard: Shard) -> Any:
 
 
 class LocalTasks(Executor):
-    def run(self, shards: Iterable[Shard], on_row: OnRow) -> Iterator[Outcome]:
-        return (task_for(shard)(shard, on_row) for shard in shards)
+    """Runs shards one after another in this process."""
+
+    def submit(self, job: Any, on_progress: OnProgress) -> Future[Any]:
+        future: Future[Outcome] = Future()
+        future.set_result(task_for(job)(job, on_progress))
+        return future

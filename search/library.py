@@ -1,37 +1,56 @@
-"""Search over a user's videos."""
+"""The public class of search over a user's videos."""
 
+import contextlib
+import logging
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import platformdirs
 
 from ..base.errors import UserError
-from ..model.retrieval.hits import EVIDENCE, Moment, TimedText
-from ..storage.catalog import Presence
+from ..model.retrieval.hits import TimedText
+from ..model.retrieval.matching import PICTURE
 from ..storage.workspace import Workspace
 from ..tasks.engine.config import Overrides
-from .exporting import export_clips, from_header
-from .filters import Date, Filter, absolute, video_filter
-from .holdings import Holdings
-from .question import check_evidence, check_question, check_top
-from .results import Hit
+from ..tasks.engine.runner import Observer
+from .background import Background, LoggedNotes
+from .catalog.database import Catalog
+from .catalog.preferences import PreferencesFile, home_of
+from .catalog.records import Presence
+from .errors import as_user_errors, describe
+from .export import Cut, export_clips, export_timeline, from_header
+from .filters import Date, absolute, listed, video_filter
+from .folders import Folders
+from .indexing.activity import ActivityFile, IndexerState, running_indexer
+from .indexing.costs import describe_cost
+from .indexing.executors import Executors
+from .indexing.indexer import Indexer
+from .indexing.progress import Progress
+from .indexing.stages import Stages
+from .indexing.watching import Watcher
+from .question import check_question, check_top, check_tracks
+from .results import Hit, Skipped, Status
+from .searcher import Searcher
 from .settings import library_settings
-from .snapshot import Snapshot
+from .snapshot import Entry, Snapshot
+from .snapshots import Snapshots
 
-if TYPE_CHECKING:
-    from ..model.retrieval.retriever import Retriever
-    from .timeline import Cut
+log = logging.getLogger(__name__)
+
+SEARCH_ATTEMPTS = 3
+"""A search starts again if it finds that a hit's file has changed."""
 
 
 def default_workspace() -> Path:
     return platformdirs.user_cache_path("mamba-vmr") / "library"
 
 
-class Library(Holdings):
+class Library:
     """Results come only from the paths given to this object or, without any, from the remembered folders."""
 
+    @as_user_errors()
     def __init__(
         self,
         workspace: str | Path | None = None,
@@ -40,21 +59,42 @@ class Library(Holdings):
         language: str | None = None,
         transcribe: bool = False,
         overrides: Overrides = (),
+        workers: int | None = None,
     ) -> None:
-        """The index lies in `workspace`, by default in `MAMBA_VMR_WORKSPACE` or the user's cache folder."""
-        place = Workspace.chosen(workspace, default_workspace())
-        settings, self._model = library_settings(place, checkpoint, language, overrides)
-        super().__init__(settings, place, transcribe)
-        self._retriever: Retriever | None = None
-        self._searching = threading.RLock()
+        """The index lies in `workspace`, by default in `MAMBA_VMR_WORKSPACE` or the user's cache folder.
 
+        `workers` processes index, by default as many as suit the machine. With 0, this process does it itself.
+        """
+        if workers is not None and (not isinstance(workers, Integral) or workers < 0):
+            raise UserError("`workers` must be a whole number, at least 0")
+        self.workspace = Workspace.chosen(workspace, default_workspace())
+        self.home = home_of(self.workspace)
+        """The local folder for what the user has chosen, which no cleanup touches."""
+        self._catalog = Catalog(self.workspace)
+        self._preferences = PreferencesFile(self._catalog)
+        self._chosen = library_settings(self.workspace, self._preferences.read(), checkpoint, language, overrides)
+        self.settings = self._chosen.settings
+        self._stages = Stages(self.settings, self.workspace)
+        self._folders = Folders(self._catalog, self._preferences)
+        self._snapshots = Snapshots(self._stages, self._catalog)
+        self._searcher = Searcher(self.settings, self.workspace, self._chosen.model)
+        self._workers = workers
+        self._executors = Executors(self.settings, workers)
+        self._background: Background | None = None
+        self._quick_tracks = [PICTURE, "speech"] if transcribe else [PICTURE]
+        self._has_scanned = False
+        self._indexing = threading.RLock()
+
+    # Searching
+
+    @as_user_errors()
     def search(
         self,
         query: str,
         top: int = 5,
         like: str | Path | None = None,
         *,
-        in_: str | Iterable[str] = EVIDENCE,
+        in_: str | Iterable[str] | None = None,
         all: bool = False,
         folders: str | Path | Iterable[str | Path] = (),
         after: Date | None = None,
@@ -62,107 +102,268 @@ class Library(Holdings):
         exclude: str | Iterable[str] = (),
     ) -> list[Hit]:
         """The `top` best moments or, with `all`, every good one. `like` is a picture or a clip to go by."""
-        example = Path(like).expanduser() if like else None
-        query, evidence, top = check_question(query, example), check_evidence(in_), check_top(top)
-        passes = video_filter(folders, after, before, exclude)
-        if self._snapshot is None and not self._follower:
-            self.add()
-        tries = 3
-        while True:
-            is_whole = self._load(snapshot := self._latest())
-            moments = self._find(snapshot, query, example, top, evidence, all, passes) if is_whole else []
-            current = [moment for moment in moments if snapshot.is_current(moment.video)]
-            if (is_whole and len(current) == len(moments)) or not (tries := tries - 1):
-                return [snapshot.hit(moment, passes) for moment in current]
-            self._refresh()
+        example = absolute(like) if like else None
+        query = check_question(query, example)
+        tracks, top = check_tracks(in_), check_top(top)
+        passes = video_filter(self._folders.checked(listed(folders)), after, before, exclude)
+        if not self._has_scanned and not self._background and self._folders.given != []:
+            self.add(best_effort=True)
+
+        hits = []
+        for _ in range(SEARCH_ATTEMPTS):
+            snapshot = self.snapshot()
+            if self._snapshots.load(snapshot):
+                moments = self._searcher.find(snapshot, query, example, top, tracks, all, passes)
+                hits = [snapshot.hit(moment, passes) for moment in moments if snapshot.is_current(moment.video)]
+                if len(hits) == len(moments):
+                    break
+            self._catch_up()
+        return hits
 
     @property
     def calibrated(self) -> bool:
-        """Whether scores are chances. With an encoder that has no calibration, they only rank."""
-        return self._loaded_retriever().calibrated
+        """Whether scores are probabilities. With an encoder that has no calibration, they only rank."""
+        return self._searcher.retriever().calibrated
 
+    @as_user_errors()
     def warm(self) -> None:
         """Load all that a search needs, so that the first is as quick as the rest."""
-        from ..tasks.retrieval.asking import ask
+        self._searcher.warm()
 
-        with self._searching:
-            ask("a first query, and it loads the models", None, True, self.settings, self.workspace)
-            self._loaded_retriever()
+    # Indexing
 
+    @as_user_errors()
+    def add(self, *paths: str | Path, observer: Observer | None = None, best_effort: bool = False) -> list[Skipped]:
+        """Index the picture and subtitles of videos and folders, and look again at those added before.
+
+        Returns the files that could not be read, or only in part. With `best_effort`, a workspace that cannot be
+        written is no error as long as something can be searched.
+        """
+        observer = observer or LoggedNotes()
+        with self._indexing:
+            roots = self._folders.roots_with(paths)
+            snapshot = self._scan_for_indexing(roots, observer)
+            given_before = self._folders.given
+            self._folders.give(paths)
+            # A running indexer has the remembered folders in hand.
+            if self._folders.given is not None or not running_indexer(self.workspace):
+                try:
+                    self._settle_settings(snapshot, self._quick_tracks, observer, is_lasting=False)
+                    self._run_indexer(snapshot, self._quick_tracks, Progress(observer))
+                except OSError as error:
+                    if not best_effort or not self._snapshots.current(roots).videos:
+                        raise
+                    observer.note(f"searching only what is indexed already: {describe(error)}")
+            snapshot = self._snapshots.current(roots)
+            if not snapshot.videos and not snapshot.pending[PICTURE]:
+                self._folders.given = given_before
+                example = "".join(f", such as {skipped.path}: {skipped.reason}" for skipped in snapshot.skipped[:1])
+                raise UserError(f"none of the {len(snapshot.entries)} videos could be read{example}")
+            return snapshot.skipped
+
+    @as_user_errors()
+    def index(self, *paths: str | Path, watch: bool = False, observer: Observer | None = None) -> list[Skipped]:
+        """Remember folders and settings, and index every track. With `watch`, go on for ever."""
+        observer = observer or LoggedNotes()
+        tracks = list(self._stages.tracks)
+        with self._indexing:
+            self._folders.remember(paths)
+            self._folders.give(paths)
+            snapshot = self._scan_for_indexing(self.roots, observer, may_be_empty=watch)
+            self._settle_settings(snapshot, tracks, observer, is_lasting=True)
+            activity = ActivityFile(self.workspace)
+            with activity.published():
+                progress = Progress(observer, activity)
+                if watch:
+                    indexer = Indexer(self._snapshots, self._executors, self._folders.roots, progress, tracks, True)
+                    Watcher(indexer).run(stop=threading.Event())
+                self._run_indexer(snapshot, tracks, progress, is_long_run=True)
+            snapshot = self._snapshots.current(self.roots)
+            self._snapshots.load(snapshot)  # This spares the first search the packing of a large index.
+            return snapshot.skipped
+
+    @contextlib.contextmanager
+    def follow(self, *paths: str | Path) -> Iterator[None]:
+        """Remember the paths and settings, and index in the background meanwhile. Searches see each finished video."""
+        with as_user_errors():
+            self._folders.give(paths)
+        try:
+            self._folders.remember(paths)
+            self.workspace.make_private()
+            snapshot = self._snapshots.current(self.roots)
+            self._settle_settings(snapshot, list(self._stages.tracks), LoggedNotes(), is_lasting=True)
+        except OSError as error:  # What is indexed can still be searched.
+            log.warning("%s", error)
+        background = Background(self._snapshots, self._folders.roots, self._workers)
+        with background.running():
+            self._background = background
+            try:
+                yield
+            finally:
+                self._background = None
+
+    def close(self) -> None:
+        """End the worker processes now. Otherwise they end by themselves, half a minute after their last job."""
+        self._executors.close()
+
+    # Folders
+
+    @property
+    def roots(self) -> list[Path]:
+        """The paths that were given to this object or, without any, the remembered ones."""
+        with as_user_errors():
+            return self._folders.roots()
+
+    @as_user_errors()
+    def remember(self, *paths: str | Path) -> None:
+        """Make these part of what is searched when no path is given. Nothing is indexed yet."""
+        self._folders.remember(paths)
+        if self._folders.given is not None:
+            self._folders.give(paths)
+
+    @as_user_errors()
+    def forget(self, path: str | Path) -> None:
+        """Drop a folder or a video from the library. `gc` then frees its rows. The files themselves are left alone."""
+        self._folders.forget(absolute(path))
+
+    @as_user_errors()
+    def status(self, *paths: str | Path, look: bool = True) -> Status:
+        """What is indexed, pending, offline or skipped. It indexes nothing; without `look`, it lists no folder."""
+        self._folders.give(paths)
+        background = self._background
+        snapshot = self._snapshots.after_scan(self.roots) if look and not background else self.snapshot()
+        indexer = background.activity.state if background else IndexerState()
+        if indexer == IndexerState():
+            indexer = running_indexer(self.workspace) or indexer
+        shown = [copies[0] for copies in snapshot.videos]
+        return Status(
+            folders=[snapshot.folder(root) for root in snapshot.roots],
+            videos=sum(len(copies) for copies in snapshot.videos),
+            hours=round(sum(entry.rows.duration_s for entry in shown) / 3600, 4),
+            pending=snapshot.pending,
+            offline=sum(entry.file.presence == Presence.OFFLINE for entry in shown),
+            skipped=snapshot.skipped,
+            working=indexer.working,
+            problem=indexer.problem,
+            settings=self._chosen.summary,
+        )
+
+    # Videos
+
+    @as_user_errors()
+    def snapshot(self) -> Snapshot:
+        """The library as a search would see it now. No folder is listed."""
+        background = self._background
+        return background.snapshot() if background else self._snapshots.current(self.roots)
+
+    @property
+    def videos(self) -> list[Path]:
+        """The videos that are searched."""
+        return sorted(entry.path for copies in self.snapshot().videos for entry in copies)
+
+    @property
+    def pending(self) -> dict[str, int]:
+        """For each track, how many videos still wait for `index`."""
+        return self.snapshot().pending
+
+    @as_user_errors()
     def video(self, video_id: str) -> Path:
         """The file of a hit's `video_id`, wherever it is now."""
-        for is_last_try in (False, True):
-            snapshot = self._latest()
-            if (number := snapshot.number(video_id)) is None:
-                break
-            for file, _ in snapshot.videos[number]:
-                if file.is_unchanged():
-                    return file.place
-                if file.presence == Presence.OFFLINE:
-                    raise UserError(f"{file.place.name} is offline; connect the drive that holds {file.place.parent}")
-            if not is_last_try:
-                self._refresh()
-        raise UserError("this video has been deleted, moved or replaced; search again")
+        entry = self._locate(video_id)
+        if not entry.file.is_unchanged():
+            raise UserError(f"{entry.path.name} is offline; connect the drive that holds {entry.path.parent}")
+        return entry.path
 
     def duration(self, video_id: str) -> float:
         """In seconds, as far as it has been indexed."""
-        number = (snapshot := self._latest()).number(video_id)
-        return 0.0 if number is None else snapshot.videos[number][0][1].duration_s
+        copies = self.snapshot().copies_of(video_id)
+        return copies[0].rows.duration_s if copies else 0.0
 
+    @as_user_errors()
     def transcript(self, video: str | Path) -> list[TimedText]:
         """The lines that are searched as its speech: its subtitles, or what was heard."""
-        snapshot = self._latest()
-        _, record = snapshot.entries.get(bytes(absolute(video)), (None, None))
-        if record is None or record.content not in snapshot.numbers or not self._load(snapshot):
+        snapshot = self.snapshot()
+        number = snapshot.number_at(absolute(video))
+        if number is None or not self._snapshots.load(snapshot):
             raise UserError(f"{video} is not indexed")
-        return snapshot.lines(snapshot.numbers[record.content])
+        return snapshot.index[number].lines["speech"].timed_texts()
 
+    # Exporting
+
+    @as_user_errors()
     def export(self, hits: Sequence[Hit], folder: str | Path) -> list[Path]:
         """Cut each hit into an MP4 in `folder`. No existing file is replaced."""
-        return export_clips(hits, Path(folder).expanduser())
+        return export_clips(hits, self.cut, Path(folder).expanduser())
 
-    def timeline(self, hits: Sequence[Hit], file: str | Path, handles_s: float = 0.0) -> None:
-        """Write the hits as `.otio`, `.fcpxml`, `.xml`, `.edl` or `.csv`, with clips that point at their masters."""
-        from .timeline import write_timeline
+    @as_user_errors()
+    def timeline(
+        self, hits: Sequence[Hit], file: str | Path, handles_s: float = 0.0, program: str | None = None
+    ) -> int:
+        """Write the hits as a timeline whose clips point at their masters. Returns how many clips it holds."""
+        return export_timeline(hits, self.cut, Path(file).expanduser(), self.workspace, handles_s, program)
 
-        cuts = [self.cut(h.video_id, h.start_s, h.end_s, ", then ".join(e.text for e in h.events)) for h in hits]
-        write_timeline(cuts, Path(file).expanduser(), self.workspace, handles_s)
+    @as_user_errors()
+    def cut(self, video_id: str, start_s: float, end_s: float, name: str = "", video: Path | None = None) -> Cut:
+        """A span of a video to export. `video` says which of its copies is meant. The file may be offline."""
+        entry = self._locate(video_id, video)
+        header = self._catalog.header(entry.file.content or "")
+        return Cut(entry.path, start_s, end_s, name, from_header(header) if header else None, entry.rows.duration_s)
 
-    def cut(self, video_id: str, start_s: float, end_s: float, name: str = "") -> "Cut":
-        """A stretch of a video for a timeline. The video may be offline."""
-        from .timeline import Cut
+    # The steps of the above
 
-        snapshot = self._latest()
-        number, header = snapshot.number(video_id), self._catalog.header(video_id)
-        file = None if number is None else snapshot.videos[number][0][0]
-        path = file.place if file and file.presence == Presence.OFFLINE else self.video(video_id)
-        return Cut(path, start_s, end_s, name, from_header(header) if header else None)
+    def _locate(self, video_id: str, preferred: Path | None = None) -> Entry:
+        """One of the video's files that is unchanged, or else offline."""
+        for is_last_attempt in (False, True):
+            copies = self.snapshot().copies_of(video_id)
+            for entry in sorted(copies, key=lambda entry: entry.path != preferred):
+                if entry.file.is_unchanged() or (entry.file.presence == Presence.OFFLINE and not entry.path.exists()):
+                    return entry
+            if copies and not is_last_attempt:
+                self._catch_up()
+        if self._catalog.was_forgotten(video_id):
+            raise UserError("this video is no longer in the library, because its folder was forgotten")
+        raise UserError("this video has been deleted, moved or replaced; search again")
 
-    def _find(
-        self,
-        snapshot: Snapshot,
-        query: str,
-        like: Path | None,
-        top: int,
-        evidence: Sequence[str],
-        every: bool,
-        passes: Filter | None,
-    ) -> list[Moment]:
-        import numpy as np
+    def _scan_for_indexing(self, roots: list[Path], observer: Observer, may_be_empty: bool = False) -> Snapshot:
+        if not roots:
+            raise UserError("no folder is remembered; give a path, or `index` one first")
+        snapshot = self._snapshots.after_repair(roots, observer.note)
+        if not may_be_empty and all(entry.file.presence == Presence.MISSING for entry in snapshot.entries):
+            raise UserError(f"no videos in {', '.join(map(str, roots))}")
+        self._has_scanned = True
+        return snapshot
 
-        from ..tasks.retrieval.asking import ask
+    def _run_indexer(
+        self, snapshot: Snapshot, tracks: list[str], progress: Progress, is_long_run: bool = False
+    ) -> None:
+        if self._snapshots.write_error:
+            if any(snapshot.pending[track] for track in tracks):
+                raise self._snapshots.write_error
+            return
+        Indexer(self._snapshots, self._executors, lambda: snapshot.roots, progress, tracks, is_long_run).run(snapshot)
 
-        within = np.array(snapshot.within(passes), bool) if passes else None
-        if not snapshot.videos or (within is not None and not within.any()):
-            return []
-        index = snapshot.index
-        with self._searching:
-            question = ask(query, like, bool(index.speech or index.text), self.settings, self.workspace)
-            return self._loaded_retriever().search(index, question, top, within=within, evidence=evidence, every=every)
+    def _settle_settings(self, snapshot: Snapshot, tracks: list[str], observer: Observer, is_lasting: bool) -> None:
+        """Say what settings other than the remembered ones will cost. Lasting ones are remembered, as are the first."""
+        remembered = self._preferences.read()
+        changes = self._chosen.changes_from(remembered)
+        is_new_library = remembered.settings is None and self._catalog.is_empty()
+        if changes and not is_new_library:
+            cost = describe_cost(snapshot, tracks) or "nothing has to be indexed again"
+            scope = "The library remembers this" if is_lasting else "This holds for one command; `index` would keep it"
+            if remembered.settings is not None or is_lasting or snapshot.pending[PICTURE]:
+                observer.note(f"{'; '.join(changes)}: {cost}. {scope}, and discards no index.")
+        if (changes or remembered.settings is None) and (is_lasting or (is_new_library and not self._chosen.model)):
+            with self._preferences.changing() as preferences:
+                preferences.settings = self._chosen.to_remember
+                preferences.checkpoint = self._chosen.checkpoint
+            self._catalog.claim(snapshot.claims())
 
-    def _loaded_retriever(self) -> "Retriever":
-        from ..tasks.retrieval.retriever import load_retriever
-
-        with self._searching:
-            self._retriever = self._retriever or load_retriever(self.settings, self._model)
-            return self._retriever
+    def _catch_up(self) -> None:
+        """A file turned out to have changed, or a stored row to be lost."""
+        snapshot = self._snapshots.after_scan(self.roots)
+        background = self._background
+        if background:
+            background.expire()
+        elif not running_indexer(self.workspace):
+            with self._indexing, contextlib.suppress(OSError):  # Without the new rows, the rest is still searched.
+                self._run_indexer(snapshot, [PICTURE], Progress(LoggedNotes()))

@@ -1,12 +1,13 @@
-"""Checks a query before any model is loaded or any video is read."""
+"""Checks a search's arguments before any model is loaded or any video is read."""
 
 from collections.abc import Iterable
 from numbers import Integral
 from pathlib import Path
 
 from ..base.errors import UserError
-from ..model.retrieval.hits import EVIDENCE
 from ..tasks.datasets.records import checked_text
+from ..tasks.tracks.table import TRACKS
+from .filters import listed
 
 
 def check_question(query: str, like: Path | None) -> str:
@@ -14,15 +15,19 @@ def check_question(query: str, like: Path | None) -> str:
     if like is not None and not like.is_file():
         raise UserError(f"{like}: no such picture or clip")
     query = query.encode(errors="replace").decode()
-    return "" if like and not query.strip() else checked_text(query, "search")
+    if like and not query.strip():
+        return ""
+    return checked_text(query, "search")
 
 
-def check_evidence(kinds: str | Iterable[str]) -> list[str]:
-    """From a list, or from names with commas between."""
-    names = [name.strip().lower() for own in ([kinds] if isinstance(kinds, str) else kinds) for name in own.split(",")]
-    if not names or not set(names) <= set(EVIDENCE):
-        raise UserError(f"in: give some of {', '.join(EVIDENCE)}, not `{','.join(names)[:60]}`")
-    return [name for name in EVIDENCE if name in names]
+def check_tracks(names: str | Iterable[str] | None) -> list[str]:
+    """From a list, or from names with commas between. None means all."""
+    if names is None:
+        return list(TRACKS)
+    wanted = [name.strip().lower() for text in listed(names) for name in text.split(",")]
+    if not wanted or not set(wanted) <= set(TRACKS):
+        raise UserError(f"in: give some of {', '.join(TRACKS)}, not `{','.join(wanted)[:60]}`")
+    return [name for name in TRACKS if name in wanted]
 
 
 def check_top(top: int) -> int:

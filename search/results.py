@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from ..model.retrieval.hits import TimedEvent, TimedText
 
@@ -11,8 +12,10 @@ class Hit:
     video: Path
     start_s: float
     end_s: float
+    at_s: float
+    """Its best instant."""
     score: float
-    """From 0 to 1: the chance that it is right."""
+    """From 0 to 1: the probability that it is right."""
     weak: bool
     """Whether it is likely a mere nearest neighbour, and no match."""
     events: list[TimedEvent]
@@ -21,8 +24,10 @@ class Hit:
     """The spoken lines that support it."""
     on_screen: list[TimedText]
     """The written lines that support it."""
+    lines: dict[str, list[TimedText]]
+    """The lines that support it, by their track."""
     matched: list[str]
-    """The kinds of evidence that support it: `picture`, `speech` or `text`."""
+    """The tracks that support it, such as `picture`, `speech` or `text`."""
     copies: list[Path]
     """Other files with the same content."""
     offline: bool
@@ -67,9 +72,11 @@ class Status:
     """Those that can be searched."""
     hours: float
     pending: dict[str, int]
-    """For `picture`, `speech` and `text`, how many videos still wait."""
+    """For each track, how many videos still wait."""
     offline: int
     skipped: list[Skipped]
     working: Activity | None
     problem: str | None
     """What keeps a running indexer from going on."""
+    settings: dict[str, Any]
+    """The remembered or given settings that decide what is indexed, and the checkpoint if there is one."""

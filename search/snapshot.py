@@ -1,123 +1,176 @@
 """A library at one instant: its files, and the Index of their contents. It never changes, so searches share it."""
 
 import functools
-import json
 import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-from ..model.retrieval.hits import EVIDENCE, Moment, TimedText
-from ..storage.catalog import File, Presence, Record
-from ..storage.tables import open_table
-from ..storage.workspace import Workspace
-from ..tasks.retrieval.keys import VideoKeys
+from ..model.retrieval.hits import Moment
+from .catalog.records import File, Presence, Retry, location_of, video_id_of
+from .catalog.scanning import is_visible
 from .filters import Filter
+from .indexing.due import Rows
+from .indexing.stages import Stages
 from .results import Folder, Hit, Skipped
-from .scanning import Entries, is_visible
 
 if TYPE_CHECKING:
     from ..model.retrieval.index import Index
 
-SUBTITLES = "subtitles"
-"""In place of what heard a video: it has subtitles, and needs no transcript."""
-Copies = list[tuple[File, Record]]
-"""The files with one content."""
+
+class Entry(NamedTuple):
+    file: File
+    rows: Rows
+
+    @property
+    def path(self) -> Path:
+        return self.file.path
+
+    @property
+    def video_id(self) -> str:
+        return video_id_of(self.file.content or "")
+
+
+Copies = list[Entry]
+"""The files with one content. The one that a hit should name comes first."""
 
 
 class Snapshot:
-    def __init__(self, workspace: Workspace, entries: Entries) -> None:
-        self.workspace, self.entries = workspace, entries
-        by_content: dict[str, Copies] = {}
-        for file, record in map(entries.__getitem__, sorted(entries)):
-            if record and record.keys and file.presence != Presence.MISSING:
-                by_content.setdefault(record.content, []).append((file, record))
-        self.videos = [copies if len(copies) == 1 else _best_first(copies) for copies in by_content.values()]
-        """In the order of the Index."""
+    def __init__(self, stages: Stages, roots: Sequence[Path], entries: list[Entry]) -> None:
+        """`entries` are the files at or below `roots`, in the order of their locations."""
+        self._stages = stages
+        self.roots = roots
+        self.entries = entries
+        by_content: dict[str | None, Copies] = {}
+        for entry in entries:
+            if entry.rows.picture and entry.file.presence != Presence.MISSING:
+                by_content.setdefault(entry.file.content, []).append(entry)
+        self.videos: list[Copies] = list(by_content.values())
+        """What can be searched. A video's place here is its number in the Index."""
+        for copies in self.videos:
+            if len(copies) > 1:
+                copies.sort(key=_preference)
 
     @functools.cached_property
     def index(self) -> "Index":
-        """Raises `KeyError` if a row is lost."""
-        from ..tasks.retrieval.stored import load_index
+        """Raises `KeyError` if a row has been lost since the snapshot was taken."""
+        from ..tasks.retrieval.keys import StoredLines
+        from ..tasks.retrieval.stored import load_tracks
 
-        fullest = (copies[0] if len(copies) == 1 else max(copies, key=_tracks) for copies in self.videos)
-        return load_index(self.workspace, [keys_of(record) for _, record in fullest])
-
-    def lost(self) -> list[bytes]:
-        """The files of which a row has been deleted or damaged."""
-        tables = (open_table(self.workspace, name) for name in ("embed-videos", "read-subtitles", "embed-text"))
-        stored = set().union(*(table.keys() for table in tables))
-        return [f.path for copies in self.videos for f, record in copies if not stored.issuperset(record.keys.split())]
+        # Copies have the same picture, but only one of them may have subtitles beside it.
+        fullest = [copies[0].rows if len(copies) == 1 else max(copies, key=_fullness).rows for copies in self.videos]
+        lines = {
+            name: StoredLines(track.matching, [rows.lines.get(name) for rows in fullest])
+            for name, track in self._stages.tracks.items()
+            if track.matching
+        }
+        return load_tracks(self._stages.workspace, [rows.picture or "" for rows in fullest], lines)
 
     @functools.cached_property
     def numbers(self) -> dict[str, int]:
         """Each video's number, by its id."""
-        return {copies[0][1].content: number for number, copies in enumerate(self.videos)}
+        return {copies[0].video_id: number for number, copies in enumerate(self.videos)}
 
-    def number(self, video_id: str) -> int | None:
-        """A hit in a video that was still being indexed has a stand-in for its id."""
-        early = (number for number, copies in enumerate(self.videos) for f, _ in copies if f.stand_in == video_id)
-        return self.numbers[video_id] if video_id in self.numbers else next(early, None)
+    def copies_of(self, video_id: str) -> Copies:
+        """Empty if no such video can be searched. A hit that was found in a video's beginning has a provisional id."""
+        if video_id in self.numbers:
+            return self.videos[self.numbers[video_id]]
+        for copies in self.videos:
+            if any(entry.file.provisional_id == video_id for entry in copies):
+                return copies
+        return []
 
-    def within(self, passes: Filter) -> list[bool]:
-        return [any(passes(*copy) for copy in copies) for copies in self.videos]
+    def number_at(self, path: Path) -> int | None:
+        """The number of the video in this file."""
+        location = location_of(path)
+        entry = next((entry for entry in self.entries if entry.file.location == location), None)
+        return self.numbers.get(entry.video_id) if entry else None
+
+    def passing(self, passes: Filter) -> list[bool]:
+        """For each video, whether one of its files passes."""
+        return [any(passes(entry.file.location, entry.rows.recorded) for entry in copies) for copies in self.videos]
 
     def hit(self, moment: Moment, passes: Filter | None) -> Hit:
-        (file, record), *others = [copy for copy in self.videos[moment.video] if not passes or passes(*copy)]
-        copies = [other.place for other, _ in others if other.presence <= file.presence]
-        about = {"video": file.place, "copies": copies, "offline": file.presence == Presence.OFFLINE}
-        return Hit(**vars(moment) | about, video_id=record.content, duration_s=record.duration_s)
+        copies = self.videos[moment.video]
+        if passes:
+            copies = [entry for entry in copies if passes(entry.file.location, entry.rows.recorded)]
+        shown, *others = copies
+        return Hit(
+            video=shown.path,
+            start_s=moment.start_s,
+            end_s=moment.end_s,
+            at_s=moment.at_s,
+            score=moment.score,
+            weak=moment.weak,
+            events=moment.events,
+            subtitles=moment.lines.get("speech", []),
+            on_screen=moment.lines.get("text", []),
+            lines={track: lines for track, lines in moment.lines.items() if lines},
+            matched=moment.matched,
+            copies=[other.path for other in others if other.file.presence <= shown.file.presence],
+            offline=shown.file.presence == Presence.OFFLINE,
+            relevance=moment.relevance,
+            video_id=shown.video_id,
+            duration_s=shown.rows.duration_s,
+        )
 
     def is_current(self, video: int) -> bool:
-        """Whether its files are as they were: there and unchanged, or else away."""
-        files = (file for file, _ in self.videos[video])
-        return all(f.is_unchanged() if f.presence == Presence.HERE else not os.path.exists(f.path) for f in files)
-
-    def lines(self, video: int) -> list[TimedText]:
-        speech = self.index[video].speech
-        return [
-            TimedText(t, *times) for t, times in zip(speech.texts.to_pylist(), speech.times_s.tolist(), strict=True)
-        ]
+        """Whether its files are as they were: there and unchanged, or else still away."""
+        for file, _ in self.videos[video]:
+            if file.presence == Presence.HERE and not file.is_unchanged():
+                return False
+            if file.presence != Presence.HERE and os.path.exists(file.location):
+                return False
+        return True
 
     @functools.cached_property
     def skipped(self) -> list[Skipped]:
-        records = (r for f, r in self.entries.values() if r and r.problems and f.presence == Presence.HERE)
-        return sorted(set().union(*map(problems_of, records)), key=lambda problem: (problem.path, problem.reason))
+        skipped = {
+            Skipped(Path(subtitle_file) if subtitle_file else file.path, reason)
+            for file, rows in self.entries
+            if rows.problems and file.presence == Presence.HERE
+            for subtitle_file, reason in rows.problems
+        }
+        return sorted(skipped, key=lambda problem: (problem.path, problem.reason))
 
     @functools.cached_property
     def pending(self) -> dict[str, int]:
-        """How many videos wait for each track. One that was tried in vain is skipped instead."""
-        counts: dict[str, int] = dict.fromkeys(EVIDENCE, 0)
-        for file, record in self.entries.values():
-            if file.presence == Presence.HERE and (not record or record.keys):
-                counts["picture"] += not record or record.subtitles is None
-                counts["speech"] += not record or not (record.heard or '"speech"' in record.problems)
-                counts["text"] += not record or not (record.read or '"text"' in record.problems)
-        return counts
+        """How many files wait for each track. One that was tried in vain is skipped instead."""
+        counts = Counter(
+            track
+            for file, rows in self.entries
+            if rows.due and file.presence == Presence.HERE
+            for track, retry in rows.due.items()
+            if retry == Retry.UNTRIED
+        )
+        return {track: counts[track] for track in self._stages.tracks}
+
+    def claims(self) -> Iterator[tuple[str, str]]:
+        """Each content, with the key of each row that it is searched by."""
+        for file, rows in self.entries:
+            if file.content and rows.picture:
+                yield file.content, rows.picture
+                yield from ((file.content, key) for keys in rows.lines.values() for key in keys)
 
     def folder(self, root: Path) -> Folder:
-        inside = os.fsencode(root).rstrip(b"/") + b"/"
-        own = [r for copies in self.videos for f, r in copies if f.path.startswith(inside) or f.path == inside[:-1]]
-        offline = not root.exists() or (bool(own) and not is_visible(root))
-        return Folder(root, len(own), round(sum(record.duration_s for record in own) / 3600, 4), offline)
+        location = location_of(root)
+        below = location + b"/"
+        durations_s = [
+            rows.duration_s
+            for copies in self.videos
+            for file, rows in copies
+            if file.location.startswith(below) or file.location == location
+        ]
+        is_offline = not root.exists() or (bool(durations_s) and not is_visible(root))
+        return Folder(root, len(durations_s), round(sum(durations_s) / 3600, 4), is_offline)
 
 
-def keys_of(record: Record) -> VideoKeys:
-    """A track that it lacks has an empty key."""
-    return VideoKeys._make(record.keys.split(" "))
-
-
-def problems_of(record: Record | None) -> set[Skipped]:
-    return {Skipped(Path(path), reason) for path, reason in json.loads((record and record.problems) or "{}").values()}
-
-
-def joined(keys: VideoKeys) -> str:
-    return " ".join(key or "" for key in keys)
-
-
-def _best_first(copies: Copies) -> Copies:
+def _preference(entry: Entry) -> tuple:
     """One that is here, with subtitles beside it, then the oldest, which is likeliest to be the original."""
-    return sorted(copies, key=lambda copy: (copy[0].presence, -_tracks(copy), copy[0].mtime_ns, len(copy[0].path)))
+    return entry.file.presence, -_fullness(entry), entry.file.mtime_ns, len(entry.file.location)
 
 
-def _tracks(copy: tuple[File, Record]) -> int:
-    return len(copy[1].keys) + (copy[1].heard == SUBTITLES)
+def _fullness(entry: Entry) -> int:
+    """More tracks count first, and then subtitles in place of a transcript."""
+    return 2 * len(entry.rows.lines) + (1 if entry.rows.has_subtitles else 0)

@@ -1,6 +1,7 @@
 """Names and writes that no reader sees half done."""
 
 import contextlib
+import errno
 import os
 import time
 import uuid
@@ -8,7 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-UNFINISHED = ".unfinished"
+from ..base import platform
+from ..base.platform import UNFINISHED
 
 
 def unique_name() -> str:
@@ -31,6 +33,10 @@ def writing(path: Path) -> Iterator[IO[bytes]]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        unfinished.replace(path)
+        platform.replace(unfinished, path)
     finally:
         unfinished.unlink(missing_ok=True)
+
+
+def is_disk_full(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT)

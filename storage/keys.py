@@ -5,10 +5,13 @@ import hashlib
 import io
 import json
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import orjson
+
+from ..base import platform
 
 CATCH_UP_BYTES = 2**24
 
@@ -53,6 +56,13 @@ class FileHashes:
         """`state` is the file's from before it was read."""
         self._known[str(path)] = self._unsaved[str(path)] = [state, value]
 
+    def drop(self, is_unwanted: Callable[[str, str], bool]) -> None:
+        """Write the memory anew, without the files for whose path and hash `is_unwanted` holds."""
+        self._known = {path: known for path, known in self._known.items() if not is_unwanted(path, known[1])}
+        self._memory.unlink(missing_ok=True)
+        self._unsaved = dict(self._known)
+        self.save()
+
     def save(self) -> None:
         if self._unsaved:
             self._memory.parent.mkdir(parents=True, exist_ok=True)
@@ -66,14 +76,15 @@ class HashingReader(io.FileIO):
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
-        self._sum, self._hashed = hashlib.sha256(), 0
+        self._sum = hashlib.sha256()
+        self._hashed_bytes = 0
 
     def read(self, size: int | None = -1) -> bytes:
-        start, data = self.tell(), super().read(size)
-        if start - self._hashed <= CATCH_UP_BYTES:  # A longer jump is to an index at the file's end.
+        start = self.tell()
+        data = super().read(size)
+        if start - self._hashed_bytes <= CATCH_UP_BYTES:  # A longer jump is to an index at the file's end.
             self._hash_up_to(start)
-            self._sum.update(new := data[self._hashed - start :])
-            self._hashed += len(new)
+            self._add(data[self._hashed_bytes - start :])
         return data
 
     def finish(self) -> str:
@@ -81,16 +92,33 @@ class HashingReader(io.FileIO):
         self._hash_up_to(os.fstat(self.fileno()).st_size)
         return self._sum.hexdigest()[:32]
 
+    def hash_more(self, size: int) -> bool:
+        """Hash up to `size` more bytes, and say whether there were any."""
+        before = self._hashed_bytes
+        self._hash_up_to(before + size)
+        return self._hashed_bytes > before
+
     def _hash_up_to(self, end: int) -> None:
-        while self._hashed < end and (data := os.pread(self.fileno(), min(2**20, end - self._hashed), self._hashed)):
-            self._sum.update(data)
-            self._hashed += len(data)
+        while self._hashed_bytes < end:
+            data = platform.read_at(self.fileno(), min(2**20, end - self._hashed_bytes), self._hashed_bytes)
+            if not data:
+                return
+            self._add(data)
+
+    def _add(self, data: bytes) -> None:
+        self._sum.update(data)
+        self._hashed_bytes += len(data)
 
 
 def state_of(path: Path) -> str:
     """It changes whenever the file, or a file in the folder, is written."""
     stats = [file.stat() for file in _files(path)] if path.is_dir() else [path.stat()]
-    return digest([(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in stats])
+    return state_of_versions([(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in stats])
+
+
+def state_of_versions(versions: list[tuple[int, int, int]]) -> str:
+    """Each version is a file's size, modification time and change time."""
+    return digest(versions)
 
 
 def _files(folder: Path) -> list[Path]:

@@ -16,8 +16,8 @@ import platformdirs
 from .files import write_atomically
 from .keys import FileHashes, digest
 
-FORMAT = 2
-"""Format 1 is read as it is: the columns that it lacks are null, and the catalog takes in its libraries."""
+FORMAT = 3
+"""Tables of every format are read as they are. `tasks/migrations.py` takes in older libraries."""
 MARKER = "workspace.json"
 OWN_NAMES = {"tables", "media", "builds", "leases", "libraries", "quarantine", "cache", "views.sql"}
 

@@ -94,8 +94,13 @@ class Demand:
         """Ask for the row whose output `content` decides. It is computed from `input`, or else from `content`."""
         key = digest(self.stage.variant, content)
         if key not in self.rows:
-            self.rows[key] = Row(key, subject, content if input is None else input, file)
+            self.add_row(Row(key, subject, content if input is None else input, file))
         return key
+
+    def add_row(self, row: Row) -> str:
+        """Ask for a row whose key is known."""
+        self.rows.setdefault(row.key, row)
+        return row.key
 
     def unready(self, row: Any, *keys: str | None) -> str | None:
         """`PENDING` or `BLOCKED` unless all of `keys` are stored. Rows with an equal `row` count once."""

@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 
 from ...storage.tables import open_table
 from .demand import BLOCKED, PENDING, Demand, Failure, Ledger, Row
-from .shards import FAILURES, Executor, Shard
+from .executors import Executor
+from .shards import FAILURES, Shard
 from .stage import Stage
 
 K = TypeVar("K", bound=Hashable)

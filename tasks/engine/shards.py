@@ -4,29 +4,35 @@ import contextlib
 import dataclasses
 import itertools
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import pyarrow as pa
 
 from ...base.errors import RowError
 from ...storage.tables import FILE_BYTES, open_table, schema_of
-from . import residents
+from . import pieces, residents
 from .demand import Failure, Hashed, Row
+from .executors import Executor, OnProgress
 from .stage import Result, Stage, file_state
 
-OnRow = Callable[..., None]
-"""Called when a row is finished, or with the share of a slow row that is done and a few words on it."""
-
-Timed = tuple[Row, Result, float | None]
+__all__ = ["FAILURES", "FAILURE_SCHEMA", "Executor", "Finished", "Outcome", "Shard", "change_in", "commit"]
 
 FAILURES = "failures"
+"""The table of permanent failures, which are not tried again until their input changes."""
 FAILURE_SCHEMA = schema_of(
     {"failure": pa.struct(dict.fromkeys(["stage", "subject", "reason", "message"], pa.string()))}
 )
-"""Permanent failures, which are not tried again until their input changes."""
 SLOW_ROW_S = 4
 """Beside quicker rows, imports and first calls weigh so much that a process's first row is left untimed."""
+
+
+class Finished(NamedTuple):
+    row: Row
+    result: Result
+    seconds: float | None = None
+    """None if it was not timed."""
 
 
 @dataclass
@@ -44,98 +50,111 @@ class Shard:
     """Not a dataclass, because Prefect would search every row of one for futures."""
 
     def __init__(self, stage: Stage, rows: list[Row]) -> None:
-        self.stage, self.rows = stage, rows
+        self.stage = stage
+        self.rows = rows
 
     def __repr__(self) -> str:
         return f"{len(self.rows)} rows of {self.stage.name}"
 
-    def run(self, on_row: OnRow | None = None) -> Outcome:
-        """Safe to repeat: rows that an earlier attempt or another run committed are not computed again."""
-        stage, outcome = self.stage, Outcome(len(self.rows))
+    def run(self, on_progress: OnProgress | None = None) -> Outcome:
+        """Safe to repeat: rows that an earlier attempt or another run committed are not computed again.
+
+        `on_progress` is called without arguments when a row is finished. A slow row also calls it with the share that
+        is done and, if it likes, a few words on what it is doing.
+        """
+        stage = self.stage
         stored = stage.table.recent_keys()
         missing = stage.missing((row.key for row in self.rows), stored)
-        rows = [row for row in self.rows if row.key in missing]
         replacing = {key for key in missing if key in stored}
-        rows = [row._replace(file=_rehashed(stage, row.file)) if row.file else row for row in rows]
+        rows = [_with_current_state(stage, row) for row in self.rows if row.key in missing]
         residents.release(keep=stage.family())
-        finished: list[Timed] = []
-        started, total_s, at_risk_s = time.perf_counter(), 0.0, 0.0
-        stage.on_share = on_row
+
+        outcome = Outcome(len(self.rows))
+        uncommitted: list[Finished] = []
+        started = time.perf_counter()
+        total_s = uncommitted_s = 0.0
+        stage.on_share = on_progress
         try:
-            for count, (row, result, seconds) in enumerate(_timed(stage, rows), 1):
-                finished.append((row, _unless_changed(row, result), seconds))
-                total_s, at_risk_s = total_s + (seconds or 0), at_risk_s + (seconds or 0)
+            for count, finished in enumerate(_compute(stage, rows), 1):
+                uncommitted.append(finished)
+                total_s += finished.seconds or 0
+                uncommitted_s += finished.seconds or 0
                 # The rows of a batch arrive at once, so each also counts as the mean time, and so does the next.
-                if max(at_risk_s, (len(finished) + 1) * total_s / count) >= stage.commit_every_s:
-                    batch, finished, at_risk_s = finished, [], 0.0
-                    self._commit(batch, replacing, outcome)
-                if on_row:
-                    on_row()
+                at_risk_s = max(uncommitted_s, (len(uncommitted) + 1) * total_s / count)
+                if at_risk_s >= stage.commit_every_s:
+                    batch, uncommitted, uncommitted_s = uncommitted, [], 0.0
+                    commit(stage, batch, outcome, replacing)
+                if on_progress:
+                    on_progress()
         finally:
             stage.on_share = None
-            self._commit(finished, replacing, outcome)  # Also after Ctrl-C or an error.
+            commit(stage, uncommitted, outcome, replacing)  # Also after Ctrl-C or an error.
         outcome.seconds = time.perf_counter() - started
         return outcome
 
-    def _commit(self, finished: list[Timed], replacing: set[str], outcome: Outcome) -> None:
-        """Rows that are computed side by side finish in bursts, so each is given the mean time."""
-        times = [seconds for _, _, seconds in finished if seconds is not None]
-        mean_s = sum(times) / len(times) if times else None
-        stage, rows, failures = self.stage, [], []
-        for row, result, _ in finished:
-            if isinstance(result, RowError):
-                failures.append(Failure(stage.name, row.key, row.subject, result.reason, str(result), result.permanent))
-            else:
-                common = {"key": row.key, "variant": stage.variant, "seconds": mean_s}
-                size = sum(map(stage.workspace.size, stage.files(row.key))) or None
-                rows.append(common | result._asdict() | {FILE_BYTES: size})
-        if rows:
-            stage.table.commit(rows, stage.schema(), replacing)
-        if permanent := [failure for failure in failures if failure.permanent]:
-            filed = [{"key": stage.failure_key(f.row_key), "failure": dataclasses.asdict(f)} for f in permanent]
-            open_table(stage.workspace, FAILURES).commit(filed, FAILURE_SCHEMA)
-        outcome.computed += len(rows)
-        outcome.failures += failures
-        outcome.times += times
+
+def commit(stage: Stage, batch: list[Finished], outcome: Outcome, replacing: Container[str] = ()) -> None:
+    """Store the rows and the permanent failures, and count them in `outcome`."""
+    # Rows that are computed side by side finish in bursts, so each is given the mean time.
+    times = [finished.seconds for finished in batch if finished.seconds is not None]
+    mean_s = sum(times) / len(times) if times else None
+    rows, failures = [], []
+    for row, result, _ in batch:
+        if isinstance(result, RowError):
+            failures.append(Failure(stage.name, row.key, row.subject, result.reason, str(result), result.permanent))
+        else:
+            file_bytes = sum(map(stage.workspace.size, stage.files(row.key))) or None
+            common = {"key": row.key, "variant": stage.variant, "seconds": mean_s, FILE_BYTES: file_bytes}
+            rows.append(common | result._asdict())
+    if rows:
+        stage.table.commit(rows, stage.schema(), replacing)
+    failure_rows = [
+        {"key": stage.failure_key(failure.row_key), "failure": dataclasses.asdict(failure)}
+        for failure in failures
+        if failure.permanent
+    ]
+    if failure_rows:
+        open_table(stage.workspace, FAILURES).commit(failure_rows, FAILURE_SCHEMA)
+    if batch:
+        pieces.discard_finished(stage.workspace)
+    outcome.computed += len(rows)
+    outcome.failures += failures
+    outcome.times += times
 
 
-def _timed(stage: Stage, rows: list[Row]) -> Iterator[Timed]:
+def change_in(file: Hashed) -> RowError | None:
+    """What came of a file that is no longer as it was hashed says nothing about the content that the key stands for."""
+    state = file_state(file.path)
+    if state is None:
+        return RowError("unreadable", "the file is gone, or cannot be reached", permanent=False)
+    if state != file.state:
+        return RowError("changed", "the file changed while it was read", permanent=False)
+    return None
+
+
+def _compute(stage: Stage, rows: list[Row]) -> Iterator[Finished]:
     def clock() -> float:
         return time.perf_counter() - residents.startup_seconds()
 
-    untimed = int(stage.variant not in residents.warm and stage.typical_seconds() < SLOW_ROW_S)
-    results = itertools.chain.from_iterable(map(stage.compute, filter(None, [rows[:untimed], rows[untimed:]])))
+    needs_warm_up = stage.variant not in residents.warm and stage.typical_seconds() < SLOW_ROW_S
+    batches = [rows[:1], rows[1:]] if needs_warm_up else [rows]
+    results = itertools.chain.from_iterable(stage.compute(batch) for batch in batches if batch)
     before = clock()
-    for number, (row, result) in enumerate(zip(rows, results, strict=True)):
-        seconds, before = clock() - before, clock()
+    for row, result in zip(rows, results, strict=True):
+        seconds = max(clock() - before, 0)
+        before = clock()
         residents.warm.add(stage.variant)
-        yield row, result, max(seconds, 0) if number >= untimed else None
+        is_warm_up = needs_warm_up and row is rows[0]
+        change = change_in(row.file) if row.file else None
+        yield Finished(row, change or result, None if is_warm_up else seconds)
 
 
-def _rehashed(stage: Stage, file: Hashed) -> Hashed:
+def _with_current_state(stage: Stage, row: Row) -> Row:
     """A file that was only touched since, or this machine's own copy of it, has another state but the same content."""
-    with contextlib.suppress(OSError):
-        if (state := file_state(file.path)) != file.state and stage.workspace.hashes.of(file.path) == file.content:
-            return file._replace(state=state)
-    return file
-
-
-def _unless_changed(row: Row, result: Result) -> Result:
-    """What came of a file that is no longer as it was hashed says nothing about the content that the key stands for."""
     if row.file is None:
-        return result
-    if (state := file_state(row.file.path)) is None:
-        return RowError("unreadable", "the file is gone, or cannot be reached", permanent=False)
-    if state != row.file.state:
-        return RowError("changed", "the file changed while it was read", permanent=False)
-    return result
-
-
-class Executor:
-    """Runs shards one after another in this process. Flows put Prefect tasks and Dask in its place."""
-
-    workers = 1
-
-    def run(self, shards: Iterable[Shard], on_row: OnRow) -> Iterator[Outcome]:
-        """Outcomes in any order. `shards` is drawn only as workers come free; calling `on_row` is optional."""
-        return (shard.run(on_row) for shard in shards)
+        return row
+    state = file_state(row.file.path)
+    with contextlib.suppress(OSError):
+        if state != row.file.state and stage.workspace.hashes.of(row.file.path) == row.file.content:
+            return row._replace(file=row.file._replace(state=state))
+    return row

@@ -120,11 +120,25 @@ class Stage(ABC, Generic[I, O]):
             content = self.workspace.hashes.of(path)
         except OSError:
             content = f"unreadable {printable(path)}"
-        return demand.add(printable(subject or path), [content, part], input or path, Hashed(path, state, content))
+        return self.ask_for_content(demand, Hashed(path, state, content), part, input, subject)
+
+    def ask_for_content(
+        self, demand: Demand, file: Hashed, part: Any = None, input: Any = None, subject: object = None
+    ) -> str:
+        """Like `ask_for_file`, for a file that has been hashed already."""
+        input = input or file.path
+        key = self.content_key(file.content, part, input)
+        return demand.add_row(Row(key, printable(subject or file.path), input, file))
+
+    def content_key(self, content: str | None, part: Any = None, input: Any = None) -> str:
+        """The key of the row that is made from a file with this hash, or from `part` of it."""
+        return digest(self.variant, [content, part])
 
     def model_identity(self, name: str, revision: str = "main") -> Any:
         """A hub model's name and revision, or the hash of a local model's files."""
-        return self.workspace.hashes.of(Path(name)) if name[0] == "/" and Path(name).exists() else [name, revision]
+        if Path(name).is_absolute() and Path(name).exists():
+            return self.workspace.hashes.of(Path(name))
+        return [name, revision]
 
     def clip_identity(self) -> Any:
         return self.model_identity(self.settings.encoder.model, self.settings.encoder.revision)

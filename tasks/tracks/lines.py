@@ -2,10 +2,9 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
-from ..engine.demand import Demand, Row
+from ..engine.demand import Row
 from ..engine.stage import Result, Stage, each
 
 
@@ -29,17 +28,14 @@ class LinesStage(Stage[Any, Lines]):
     def read(self, source: Any) -> Result[Lines]: ...
 
     def was_misread(self, key: str, source: Any) -> bool:
-        """Whether what workspace format 1 stored under `key` is not to be trusted."""
+        """Whether what an older release stored under `key` is not to be trusted. See `tasks/migrations.py`."""
         return False
 
-    def ask_for_file(
-        self, demand: Demand, path: Path, part: Any = None, input: Any = None, subject: object = None
-    ) -> str:
+    def content_key(self, content: str | None, part: Any = None, input: Any = None) -> str:
         """A row that was misread gives way to one with another key, so that what was made from it does too."""
-        key = super().ask_for_file(demand, path, part, input, subject)
-        if self.was_misread(key, input or path):
-            del demand.rows[key]
-            return super().ask_for_file(demand, path, [part, "again"], input, subject)
+        key = super().content_key(content, part)
+        if self.was_misread(key, input):
+            return super().content_key(content, [part, "again"])
         return key
 
     def uses_gpu(self) -> bool:

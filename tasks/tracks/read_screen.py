@@ -36,7 +36,8 @@ class ReadScreen(LinesStage):
         from ...model.encoders.screen import ScreenReader, TextModels, TextRow
         from ...model.encoders.showings import screen_lines
 
-        models = residents.resident(residents.LIGHT, "screen", lambda: TextModels(torch.get_num_threads()))
+        threads = torch.get_num_threads()
+        models = residents.resident(residents.LIGHT, ("screen", threads), lambda: TextModels(threads))
         with open_video(source) as container:
             skimmer, reader, paint = Skimmer(container), ScreenReader(models), Painter(1440)
 

@@ -1,15 +1,14 @@
 """Subtitles from files and text tracks. Parsing thousands of them is too slow to repeat in every run."""
 
 import contextlib
-import functools
 from pathlib import Path
 from typing import Any
 
 from ...base import limits
 from ...base.errors import RowError, UserError
 from ...media.subtitle_files import language_code
-from ...media.subtitles import Line, is_telemetry, read_subtitles, tidy
-from ...storage.tables import Table
+from ...media.subtitles import Line, read_subtitles, tidy
+from .. import migrations
 from ..engine.demand import Demand
 from ..engine.stage import Result, printable
 from .lines import Lines, LinesStage
@@ -45,8 +44,7 @@ class ReadSubtitles(LinesStage):
         return read_subtitles(source) if isinstance(source, Path) else tidy(source, "TVQA file")
 
     def was_misread(self, key: str, source: Any) -> bool:
-        texts = _doubtful(self.table).get(key, [])
-        return bool(texts) and (is_telemetry(texts) or _is_garbled(texts, source))
+        return migrations.was_misread(self.table, key, source)
 
 
 class ReadTrack(ReadSubtitles):
@@ -64,17 +62,3 @@ class ReadTrack(ReadSubtitles):
         from ...media.text_tracks import read_text_track
 
         return read_text_track(source[0], self.settings.dataset.subtitle_language, source[1])
-
-
-@functools.lru_cache(maxsize=8)
-def _doubtful(table: Table) -> dict[str, list[str]]:
-    """Rows of workspace format 1 may hold telemetry, or ISO-8859-2 that was taken for another encoding."""
-    old = table.read([key for key, origin in table.read(table.keys(), "origin").items() if not origin], "texts")
-    return {key: texts for key, texts in old.items() if not "".join(texts).isascii() or is_telemetry(texts)}
-
-
-def _is_garbled(texts: list[str], source: Any) -> bool:
-    with contextlib.suppress(UserError, OSError):
-        if isinstance(source, Path) and "\ufffd" in source.read_text("utf-8", "replace"):
-            return texts != [line.text for line in read_subtitles(source)]
-    return False

@@ -1,6 +1,5 @@
 """A video's transcript."""
 
-import functools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 from ...media.subtitle_files import language_code
 from ...model.encoders.hub import fetching
 from ...storage.tables import open_table
-from ..engine import residents
+from .. import migrations
+from ..engine import devices, residents
 from ..engine.models import pinned
 from ..engine.pieces import Piece, in_pieces
 from ..engine.shards import FAILURES
@@ -33,12 +33,7 @@ class Transcribe(LinesStage):
         return 20
 
     def was_misread(self, key: str, source: Any) -> bool:
-        """Workspace format 1 recorded one damaged packet as a failure for good. Such a file is tried once more."""
-        return key in self._failed
-
-    @functools.cached_property
-    def _failed(self) -> set[str]:
-        return set(open_table(self.workspace, FAILURES).keys())
+        return migrations.may_have_failed_wrongly(open_table(self.workspace, FAILURES), key)
 
     def read(self, source: Path) -> Lines:
         from ...media.containers import open_video, promised_seconds
@@ -74,7 +69,7 @@ class Transcribe(LinesStage):
         from ...model.encoders.transcript import Transcriber
         from ...model.encoders.voice import VoiceDetector
 
-        name, device = self.settings.encoder.speech_model, residents.device(self.settings)
+        name, device = self.settings.encoder.speech_model, devices.device(self.settings)
 
         def load() -> Whisper:
             with fetching(name):

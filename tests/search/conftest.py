@@ -1,7 +1,11 @@
+import dataclasses
+import os
 import shutil
 
 import pytest
-from support.footage import small_library
+from mamba_vmr.tasks.tracks.table import TRACKS
+from support.faults import Faults
+from support.footage import ball, default_library, small_library
 
 
 @pytest.fixture
@@ -19,3 +23,33 @@ def library(built, videos):
     library = small_library(built.location)
     assert library.add(videos) == []
     return library
+
+
+@pytest.fixture
+def footage(tmp_path):
+    """Three tiny videos. The red one is the newest."""
+    folder = tmp_path / "footage"
+    folder.mkdir()
+    for age, colour in enumerate(("red", "blue", "green")):
+        (folder / f"{colour}.mp4").write_bytes(ball(colour))
+        os.utime(folder / f"{colour}.mp4", (1e9, 1e9 - age))
+    return folder
+
+
+@pytest.fixture
+def place(tmp_path):
+    return tmp_path / "index"
+
+
+@pytest.fixture
+def indexed(footage, place):
+    library = default_library(place)
+    assert library.add(footage) == []
+    return library
+
+
+@pytest.fixture
+def faults(tmp_path, monkeypatch):
+    """Pictures get stand-in vectors, and on-screen text, which would load PyTorch in every worker, is not read."""
+    monkeypatch.setitem(TRACKS, "text", dataclasses.replace(TRACKS["text"], reads="sound"))
+    return Faults(tmp_path / "faults", monkeypatch)

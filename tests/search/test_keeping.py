@@ -10,46 +10,19 @@ import sys
 from pathlib import Path
 
 import pytest
-from mamba_vmr.search import UserError, tracks
-from mamba_vmr.search.deleted import deleted_videos
+from mamba_vmr.base import platform
+from mamba_vmr.search import UserError
+from mamba_vmr.search.indexing import jobs
 from mamba_vmr.storage import workspace as workspace_module
-from mamba_vmr.storage.catalog import Catalog
-from mamba_vmr.storage.collect import collect
 from mamba_vmr.storage.keys import FileHashes, HashingReader
 from mamba_vmr.storage.tables import open_table
 from mamba_vmr.storage.workspace import Workspace, WorkspaceError
 from mamba_vmr.tasks.tracks.transcribe import Transcribe
-from support.footage import CLIP, ball, small_library, watch_decoding
+from support.footage import ball, default_library, gc, small_library, watch_decoding
 from support.projects import command
 from support.videos import ffmpeg
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
-
-
-@pytest.fixture
-def footage(tmp_path):
-    (folder := tmp_path / "footage").mkdir()
-    for age, colour in enumerate(("red", "blue", "green")):
-        (folder / f"{colour}.mp4").write_bytes(ball(colour))
-        os.utime(folder / f"{colour}.mp4", (1e9, 1e9 - age))
-    return folder
-
-
-@pytest.fixture
-def place(tmp_path):
-    return tmp_path / "index"
-
-
-@pytest.fixture
-def indexed(footage, place):
-    library = small_library(place)
-    assert library.add(footage) == []
-    return library
-
-
-def gc(place):
-    workspace = Workspace(place)
-    return collect(workspace, delete=True, grace_s=0, deleted_videos=lambda: deleted_videos(Catalog(workspace))[0])
 
 
 def stored(place, table="embed-videos"):
@@ -83,13 +56,13 @@ def test_gc_keeps_what_it_cannot_show_to_be_deleted(indexed, footage, place, tmp
         if change == "empty mount point":
             footage.mkdir()
     gc(place)
-    library = small_library(place)
+    library = default_library(place)
     library.add(*(folder for folder in (footage, away) if folder.exists()))
     assert stored(place) == 3 and decoded == [] and not first(library, "red").offline
 
 
 def test_gc_keeps_another_encoders_rows_and_frees_a_forgotten_folders(indexed, footage, place):
-    small_library(place, "dataset.clip_seconds=2").add(footage)
+    default_library(place, "dataset.clip_seconds=2").add(footage)
     indexed.add()
     gc(place)
     assert stored(place) == 6
@@ -132,9 +105,9 @@ def test_ctrl_c_keeps_what_was_indexed_and_so_does_gc(footage, place, monkeypatc
 
     decoded = watch_decoding(monkeypatch, interrupt_once)
     with pytest.raises(KeyboardInterrupt):
-        small_library(place).add(footage)
+        default_library(place).add(footage)
     gc(place)
-    small_library(place).add(footage)
+    default_library(place).add(footage)
     assert [path.stem for path in decoded] == ["red", "blue", "green", "green"]
 
 
@@ -148,47 +121,48 @@ class Killer(Observer):
         if done > 3.5:
             os.kill(os.getpid(), 9)
 pieces.SAVE_EVERY_S = 0
-Library(sys.argv[1], overrides=[sys.argv[2]]).add(sys.argv[3], observer=Killer())
+Library(sys.argv[1], workers=0).add(sys.argv[2], observer=Killer())
 """
 
 
 def test_a_kill_keeps_the_finished_videos_and_the_start_of_a_long_one(footage, place, monkeypatch):
     (footage / "long.mp4").write_bytes(ball("yellow", 200))
     os.utime(footage / "long.mp4", (0, 0))
-    assert subprocess.run([sys.executable, "-c", KILLED, place, CLIP, footage]).returncode == -signal.SIGKILL
+    assert subprocess.run([sys.executable, "-c", KILLED, place, footage]).returncode == -signal.SIGKILL
     gc(place)
     starts, embed_video = [], sys.modules["mamba_vmr.tasks.video.embed"].embed_video
     monkeypatch.setattr(
         "mamba_vmr.tasks.video.embed.embed_video", lambda *given: starts.append(given[-1]) or embed_video(*given)
     )
-    (library := small_library(place)).add(footage)
+    (library := default_library(place)).add(footage)
     assert len(starts) == 1 and starts[0] >= 100 and library.status().hours == round(206 / 3600, 4)
 
 
-@pytest.mark.parametrize("large_bytes", [0, tracks.LARGE_BYTES], ids=["hashed while decoded", "hashed first"])
+@pytest.mark.parametrize("large_bytes", [0, jobs.LARGE_BYTES], ids=["hashed while decoded", "hashed first"])
 def test_a_file_replaced_while_it_is_indexed_poisons_nothing(footage, place, monkeypatch, large_bytes):
-    monkeypatch.setattr(tracks, "LARGE_BYTES", large_bytes)
+    monkeypatch.setattr(jobs, "LARGE_BYTES", large_bytes)
     with monkeypatch.context() as patch:
         watch_decoding(patch, lambda path: path.stem == "red" and path.write_bytes(ball("yellow")))
-        (skipped,) = small_library(place).add(footage)
+        (skipped,) = default_library(place).add(footage)
     assert skipped.path.name == "red.mp4" and "changed" in skipped.reason
     (footage / "backup.mp4").write_bytes(ball("red"))
-    assert (library := small_library(place)).add(footage) == []
+    assert (library := default_library(place)).add(footage) == []
     assert [first(library, colour).video.name for colour in ("red", "yellow")] == ["backup.mp4", "red.mp4"]
 
 
 def test_a_large_file_is_read_once_and_gets_the_usual_key(footage, place, tmp_path, monkeypatch):
     noise = ["-f", "lavfi", "-i", "nullsrc=s=320x240:r=5:d=40,noise=alls=100:allf=t", "-qp", 0, "-preset", "ultrafast"]
     ffmpeg(*noise, file := tmp_path / "large.mp4")
-    monkeypatch.setattr(tracks, "LARGE_BYTES", 0)
+    monkeypatch.setattr(jobs, "LARGE_BYTES", 0)
     read, decoded = [], watch_decoding(monkeypatch)
     monkeypatch.setattr("mamba_vmr.storage.keys._hash", lambda path: pytest.fail("hashed apart"))
-    monkeypatch.setattr(os, "pread", lambda *given, pread=os.pread: read.append(given[1]) or pread(*given))
-    small_library(place).add(file)
+    read_at = platform.read_at
+    monkeypatch.setattr(platform, "read_at", lambda *given: read.append(len(data := read_at(*given))) or data)
+    default_library(place).add(file)
     assert sum(read) < file.stat().st_size / 20
     monkeypatch.undo()
     decoded = watch_decoding(monkeypatch)
-    small_library(place).add(file.rename(tmp_path / "renamed.mp4"))
+    default_library(place).add(file.rename(tmp_path / "renamed.mp4"))
     assert decoded == []
 
 
@@ -236,7 +210,7 @@ def test_rows_that_were_deleted_or_damaged_are_made_again(indexed, footage, plac
     files = sorted((place / "tables/embed-videos").glob("*.parquet"))
     files[0].unlink()
     files[1].write_bytes(b"damaged")
-    (library := small_library(place)).add(footage)
+    (library := default_library(place)).add(footage)
     assert [first(library, colour).video.stem for colour in ("red", "blue")] == ["red", "blue"]
 
 
@@ -259,4 +233,4 @@ def test_a_library_of_every_format_opens_with_nothing_decoded_or_heard_again(arc
     library = small_library(place, "encoder.speech_model=openai/whisper-tiny", transcribe=True)
     assert library.add(tmp_path / "videos") == [] and decoded == []
     assert "window" in library.search("open the window")[0].subtitles[0].text
-    assert json.loads((place / "workspace.json").read_text()) == {"format": 2}
+    assert json.loads((place / "workspace.json").read_text()) == {"format": 3}

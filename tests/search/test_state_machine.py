@@ -1,120 +1,176 @@
-"""Files come, change and go in random order, between kills and collections."""
+"""Files come, change and go in random order, between kills, crashes, hangs, a full disk and collections."""
 
 import contextlib
+import errno
+import itertools
 import random
-import zlib
+import resource
 from collections import Counter
 
-import numpy as np
 import pytest
-from mamba_vmr.model.encoders.picture import PictureEncoder
-from mamba_vmr.search.deleted import deleted_videos
-from mamba_vmr.storage.catalog import Catalog
-from mamba_vmr.storage.collect import collect
+from mamba_vmr.search.catalog.database import Catalog
 from mamba_vmr.storage.workspace import Workspace
-from support.footage import COLOURS, ball, small_library, watch_decoding
+from support.faults import content_of
+from support.footage import COLOURS, ball, default_library, gc, ranking
+
+FILE_STEPS = ["add", "add", "copy", "replace", "rename", "rename", "delete", "plug", "chmod"]
 
 
 class Killed(BaseException):
     pass
 
 
+def no_space(*_):
+    raise OSError(errno.ENOSPC, "No space left on device")
+
+
 class World:
     """Two drives and a workspace. Each step uses a new `Library`, as each command does."""
 
-    def __init__(self, folder, seed, monkeypatch):
-        self.folder, self.chance, self.monkeypatch = folder, random.Random(seed), monkeypatch
+    def __init__(self, folder, seed, workers, faults, monkeypatch):
+        self.folder, self.workers, self.faults, self.monkeypatch = folder, workers, faults, monkeypatch
+        self.random = random.Random(seed)
         self.drives = [folder / "a", folder / "b"]
         self.unused = [(colour, seconds) for seconds in range(1, 20) for colour in COLOURS]
-        self.names, self.decodings, self.kills = iter(range(10**6)), [], []
-        watch_decoding(monkeypatch, lambda path: self.decodings.append(path.read_bytes()))
+        self.names = itertools.count()
+        self.lost_decodings = Counter()
         for drive in self.drives:
             (drive / "inner").mkdir(parents=True)
             (drive / "inner/notes.txt").touch()
             self.add(drive)
         self.index()
 
+    def library(self, workers=0):
+        overrides = ["video.deadline_s=3"] if workers else []
+        return default_library(self.folder / "index", *overrides, workers=workers)
+
     def files(self):
         return sorted(file for drive in self.drives for file in drive.rglob("*.mp4"))
 
     def new_name(self, drive=None):
-        drive = drive or self.chance.choice([drive for drive in self.drives if drive.exists()])
-        return drive / self.chance.choice(["", "inner"]) / f"{next(self.names)}.mp4"
+        drive = drive or self.random.choice([drive for drive in self.drives if drive.exists()])
+        return drive / self.random.choice(["", "inner"]) / f"{next(self.names)}.mp4"
 
     def add(self, drive=None):
-        self.new_name(drive).write_bytes(ball(*self.unused.pop(0)))
+        file = self.new_name(drive)
+        file.write_bytes(ball(*self.unused.pop(0)))
+        return file
 
     def copy(self):
-        self.new_name().write_bytes(self.chance.choice(self.files()).read_bytes())
+        self.new_name().write_bytes(self.random.choice(self.files()).read_bytes())
 
     def replace(self):
-        self.chance.choice(self.files()).write_bytes(ball(*self.unused.pop(0)))
+        self.random.choice(self.files()).write_bytes(ball(*self.unused.pop(0)))
 
     def rename(self):
         """Within its drive: one that moves to a drive which is then unplugged cannot be told from a deleted one."""
-        file = self.chance.choice(self.files())
+        file = self.random.choice(self.files())
         file.rename(self.new_name(next(drive for drive in self.drives if drive in file.parents)))
 
     def delete(self):
-        if len(files := [file for file in self.files() if self.drives[0] in file.parents]) > 1:
-            self.chance.choice(files).unlink()
+        files = [file for file in self.files() if self.drives[0] in file.parents]
+        if len(files) > 1:
+            self.random.choice(files).unlink()
+
+    def chmod(self):
+        self.random.choice(self.files()).chmod(self.random.choice([0o600, 0o644]))
 
     def plug(self):
         here, away = self.drives[1], self.folder / "away"
-        here.rename(away) if here.exists() else away.rename(here)
+        if here.exists():
+            here.rename(away)
+        else:
+            away.rename(here)
 
     def index(self):
-        (library := small_library(self.folder / "index")).add(*self.drives)
-        return library
+        with contextlib.closing(self.library(self.workers)) as library:
+            return library.add(*self.drives)
+
+    def crash(self, fault="crash"):
+        """A new file takes its worker down. It is named, and everything else is indexed."""
+        file = self.add()
+        self.faults.set(file.name, fault)
+        assert file in [skipped.path for skipped in self.index()]
+        self.faults.clear()
+        assert self.library().status(*self.drives).pending["picture"] == 0
+
+    def hang(self):
+        self.crash("block")
 
     def kill(self):
         """Nothing is written from a random write on, as after `kill -9`."""
-        left, before = self.chance.randrange(6), len(self.decodings)
+        writes_left = self.random.randrange(6)
 
         def dying(write):
-            def attempt(*given):
-                nonlocal left
-                if (left := left - 1) < 0:
+            def attempt(*given, **options):
+                nonlocal writes_left
+                writes_left -= 1
+                if writes_left < 0:
                     raise Killed
-                return write(*given)
+                return write(*given, **options)
 
             return attempt
 
+        before = len(self.faults.log("decode"))
         with self.monkeypatch.context() as patch, contextlib.suppress(Killed):
             patch.setattr(Workspace, "write", dying(Workspace.write))
             patch.setattr(Catalog, "_change", dying(Catalog._change))
-            self.index()
-        if left < 0:
-            self.kills += self.decodings[before:][-1:]
+            self.library().add(*self.drives)
+        if writes_left < 0:
+            self.lost_decodings.update(content for _, content, _, _ in self.faults.log("decode")[before:][-1:])
+
+    def fill_disk(self):
+        """Either no file can grow at all, or the disk fills up at the first row. What was searchable is still found."""
+        library = self.library()
+        library.status(*self.drives)
+        searchable = set(library.videos)
+        library.warm()
+        self.add()
+        before = len(self.faults.log("decode"))
+        limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+        with self.monkeypatch.context() as patch, contextlib.ExitStack() as stack:
+            if self.random.random() < 0.5:
+                stack.callback(resource.setrlimit, resource.RLIMIT_FSIZE, limits)
+                resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
+            else:
+                patch.setattr(Workspace, "write", no_space)
+            assert library.status().pending["picture"] >= 1
+            library.add(best_effort=True)
+            hits = library.search("a ball", top=99)
+        self.lost_decodings.update(content for _, content, _, _ in self.faults.log("decode")[before:])
+        found = {file for hit in hits for file in [hit.video, *hit.copies]}
+        assert {file for file in searchable if file.exists()} <= found
 
     def collect(self):
-        workspace = Workspace(self.folder / "index")
-        collect(workspace, delete=True, grace_s=0, deleted_videos=lambda: deleted_videos(Catalog(workspace))[0])
+        gc(self.folder / "index")
 
 
-def hits(library):
-    found = (hit for colour in ("red", "green") for hit in library.search(f"a {colour} ball", top=50))
-    return [(hit.video, hit.copies, hit.start_s, hit.end_s, hit.score, hit.offline) for hit in found]
+def check_against_a_fresh_index(world, faults):
+    if not world.drives[1].exists():
+        world.plug()
+    library = world.library()
+    assert library.index(*world.drives) == []
+    assert set((faults.decodings_from_the_start() - world.lost_decodings).values()) == {1}
+    fresh = default_library(world.folder / "fresh")
+    fresh.add(*world.drives)
+    assert library.videos == world.files() and ranking(library) == ranking(fresh)
+    world.collect()
+    contents = {content_of(file)[:32] for file in world.files()}
+    assert {content for content, _ in Catalog(library.workspace).claims()} == contents
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_the_hits_equal_a_fresh_indexs_and_nothing_is_decoded_twice(tmp_path, monkeypatch, seed):
-    def embed_images(encoder, images):
-        """A quick stand-in, with a vector of its own for each picture."""
-        vectors = np.array([np.random.default_rng(zlib.crc32(i.tobytes())).normal(size=encoder.width) for i in images])
-        return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
-
-    monkeypatch.setattr(PictureEncoder, "embed_images", embed_images)
-    world = World(tmp_path, seed, monkeypatch)
-    steps = ["add", "add", "copy", "replace", "rename", "rename", "delete", "plug", "index", "kill", "kill", "collect"]
-    for step in world.chance.choices([*steps, "collect"], k=50):
+def test_the_hits_equal_a_fresh_indexs_and_nothing_is_decoded_twice(tmp_path, faults, monkeypatch, seed):
+    world = World(tmp_path, seed, 0, faults, monkeypatch)
+    for step in world.random.choices([*FILE_STEPS, "index", "kill", "kill", "fill_disk", "collect", "collect"], k=50):
         getattr(world, step)()
-    if not world.drives[1].exists():
-        world.plug()
-    library = world.index()
-    assert set((Counter(world.decodings) - Counter(world.kills)).values()) == {1}
-    (fresh := small_library(tmp_path / "fresh")).add(*world.drives)
-    assert library.videos == world.files() and hits(library) == hits(fresh)
-    world.collect()
-    contents = {file.read_bytes() for file in world.files()}
-    assert len({content for content, _ in Catalog(library.workspace).claims()}) == len(contents)
+    check_against_a_fresh_index(world, faults)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_so_they_do_with_several_workers_that_crash_and_hang(tmp_path, faults, monkeypatch, seed):
+    world = World(tmp_path, seed, 2, faults, monkeypatch)
+    steps = [*FILE_STEPS, *FILE_STEPS, "crash", "hang", "kill", "fill_disk", "collect", "index"]
+    for step in world.random.sample(steps, len(steps)):
+        getattr(world, step)()
+    check_against_a_fresh_index(world, faults)

@@ -71,7 +71,9 @@ def test_a_workspace_of_every_released_format_opens_whole(archive, tmp_path):
     expected = json.loads((tmp_path / "expected.json").read_text())
     assert json.loads(json.dumps(project.content())) == expected
     # A newer splitter reads the queries once more, and a newer retriever answers them. Nothing else is computed again.
-    assert computed(project.run()).keys() <= {"decompose", "evaluate"}
+    # The upgrade step for format 1, whose model had no regressions.
+    overrides = ["model.regression=false"] if "format-1" in archive.name else []
+    assert computed(project.run(*overrides)).keys() <= {"decompose", "evaluate"}
     content = json.loads(json.dumps(project.content()))
     assert content | {"metrics": None} == expected | {"metrics": None}
 

@@ -6,6 +6,9 @@ from pathlib import Path
 import numpy as np
 from mamba_vmr.media.write import to_mp4
 from mamba_vmr.search import Library
+from mamba_vmr.search.catalog.garbage import library_use
+from mamba_vmr.storage.collect import collect
+from mamba_vmr.storage.workspace import Workspace
 from mamba_vmr.tasks.video import embed
 
 CLIP = "encoder.model=timm/vit_base_patch32_clip_224.openai"
@@ -14,7 +17,19 @@ COLOURS = {"red": (220, 0, 0), "blue": (0, 0, 220), "green": (0, 170, 0), "yello
 
 
 def small_library(workspace, *overrides, **options):
-    return Library(workspace, overrides=[CLIP, *overrides], **options)
+    """With the small encoder, and indexed in this process, where a test can patch it."""
+    return default_library(workspace, CLIP, *overrides, **options)
+
+
+def default_library(workspace, *overrides, workers=0, **options):
+    """With the shipped default, SigLIP 2 by shots, and indexed in this process."""
+    return Library(workspace, overrides=overrides, workers=workers, **options)
+
+
+def gc(place):
+    """As `gc --delete` does."""
+    workspace = Workspace(place)
+    return collect(workspace, delete=True, grace_s=0, library=lambda: library_use(workspace))
 
 
 @functools.cache
@@ -36,3 +51,9 @@ def watch_decoding(monkeypatch, before=lambda path: None):
 
     monkeypatch.setattr(embed, "embed_video", noting)
     return decoded
+
+
+def ranking(library):
+    """All that two searches say of their hits, to compare two libraries by."""
+    hits = (hit for colour in ("red", "green") for hit in library.search(f"a {colour} ball", top=50))
+    return [(hit.video, hit.copies, hit.start_s, hit.end_s, hit.score, hit.offline) for hit in hits]

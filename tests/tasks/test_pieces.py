@@ -8,7 +8,8 @@ from mamba_vmr.tasks.engine import pieces
 
 @pytest.fixture
 def stage(tmp_path):
-    return SimpleNamespace(workspace=Workspace(tmp_path / "workspace"), variant="v", on_share=None)
+    settings = SimpleNamespace(dataset=SimpleNamespace(name="set"))
+    return SimpleNamespace(workspace=Workspace(tmp_path / "workspace"), settings=settings, variant="v", on_share=None)
 
 
 def producer(starts, stop_at=None):

@@ -1,0 +1,1 @@
+"""Finds the rows that a library's files lack, and has workers compute them."""
