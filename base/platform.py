@@ -32,6 +32,9 @@ LOOPBACK_INTERFACE = {"darwin": "lo0", "win32": "Loopback Pseudo-Interface 1"}.g
 SHARED_FOLDER = Path(os.environ["PROGRAMDATA"] if sys.platform == "win32" else "/tmp")
 """Where every user may create files. TMPDIR would differ from one user or job to the next."""
 
+OUTPUT_ENCODING = "utf-8" if sys.platform == "win32" else None
+"""For standard output. None keeps the locale's, which for a pipe on Windows is a code page that lacks most letters."""
+
 UNFINISHED = ".unfinished"
 """The suffix of a file that is still being written."""
 

@@ -74,7 +74,7 @@ def main() -> None:
     gc.set_threshold(200_000, 10, 10)
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+        sys.stdout.reconfigure(encoding=platform.OUTPUT_ENCODING, errors="backslashreplace")
     platform.treat_stop_signals_as_ctrl_c()
     log = logging.getLogger("mamba_vmr")
     log.handlers, log.propagate = [_Say()], False
