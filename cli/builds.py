@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from ..base.errors import UserError
-from .options import Config, Json, Limit, Only, Place, Seeds, Set, Until, names, open_config, open_workspace
-from .output import plain, print_json, print_table, say, show
+from .options import Config, Json, Limit, Only, Place, Seeds, Set, Until, open_config, open_workspace
+from .output import plain, print_json, print_table, say
 
 if TYPE_CHECKING:
     from ..tasks.engine.settings import Settings
@@ -102,23 +102,6 @@ def predict(
     if summary.problem:
         raise UserError(summary.problem)
     say(write_predictions(pipeline, split, format, out))
-
-
-def calibrate(
-    config: Config,
-    queries: Annotated[int, typer.Option(min=1, help="How many queries' prompts to render.")] = 8,
-    profiles: Annotated[list[str] | None, typer.Option(help="Which profiles, with commas. By default all.")] = None,
-    workspace: Place = None,
-    set: Set = None,
-    json: Json = False,
-) -> None:
-    """Measure each render profile's speed, and how well its CLIP vectors agree with `exact`."""
-    from ..tasks.pipeline import calibrate
-    from .progress import Terminal
-
-    with Terminal() as terminal:
-        results = calibrate.calibrate(*open_config(config, set, workspace), queries, names(profiles), terminal)
-    show(results, json, ["profile", "seconds_per_clip", "build_hours", "agreement", "skipped"])
 
 
 def up(port: Annotated[int, typer.Option(min=1, max=65535)] = 4200, workspace: Place = None) -> None:

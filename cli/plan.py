@@ -28,11 +28,12 @@ def plan(
     json: Json = False,
 ) -> None:
     """Show each stage's cached rows, rows to compute and estimated time. Only --try computes anything."""
+    from ..tasks.pipeline.calibrate import equal_cost
     from ..tasks.pipeline.graph import choose
     from ..tasks.pipeline.run import Pipeline
 
     pipeline = Pipeline(*open_config(config, set, workspace), choose(until, only), limit=limit)
-    for note in pipeline.notes:
+    for note in (*pipeline.notes, *equal_cost(pipeline)):
         say(note)
     if try_:
         return _plan_with_trial(pipeline, try_, json)
