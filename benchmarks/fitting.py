@@ -2,7 +2,8 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,123 +18,175 @@ from mamba_vmr.model.retrieval.index import Index
 from mamba_vmr.model.retrieval.pictures import SearchContext
 from mamba_vmr.model.retrieval.query import EmbeddedQuery
 from mamba_vmr.model.retrieval.retriever import Retriever
-from mamba_vmr.model.retrieval.spans import MOST_BOUNDARIES
 from mamba_vmr.model.retrieval.windows import Window
 
 from .labelled import Span
 
-SOFTNESS = 0.06
-"""A span whose IoU is so much lower counts e times less as the truth."""
-DECAY = 0.0005
-RANKS = 20
+TRUTH_TEMPERATURE = 0.06
+"""Softmax temperature over the spans' IoUs, which makes a soft target of the truth."""
+WEIGHT_DECAY = 0.0005
+HITS_PER_SEARCH = 20
+HITS_PER_TRACK = 4
 
 Weights = dict[str, torch.Tensor]
+"""For each part of the calibration, its weights in their order."""
 
 
 class Example(NamedTuple):
     query: EmbeddedQuery
     truth: list[Span]
     within: list[Path]
+    """The videos that are searched. The fit of spans looks only at the video of the truth."""
     weight: float
 
 
-def fit_spans(
-    calibration: Calibration, index: Index, videos: list[Path], examples: Sequence[Example], likelihood: float
-) -> Calibration:
-    """Raises the expected IoU in the video that holds the truth, plus `likelihood` times the truth's log-likelihood.
+class SpanTables(NamedTuple):
+    """One example's matrices over spans, or a batch of them with one more axis in front."""
 
-    The second keeps the chances of spans from being too sure.
-    """
-    groups: dict[int, list] = {}
-    for query, truth, _, weight in examples:
-        footage = Footage(index[videos.index(truth[0].video)].picture)
-        context = SearchContext(query, calibration, 0, True, Retriever.prior_share)
-        evidence = Evidence(context, Window(0, footage.picture.end_s, footage, {}))
-        generator = CandidateGenerator(evidence, query.event_numbers)
-        spans, true = generator.spans, np.array([span[1:] for span in truth if span.video == truth[0].video]).T
-        overlap = iou(spans.boundaries_s[:, None, None], spans.boundaries_s[:, None], *true).max(2)
-        steps = [_padded(_table(calibration, "span", own, overlap.shape)) for own in generator.span_features()]
-        gap = _table(calibration, "gap", spans.gap_features(), overlap.shape)
-        groups.setdefault(len(steps), []).append((steps, *map(_padded, (gap, spans.is_span, overlap)), weight))
-    batches = [[torch.tensor(np.array(column)) for column in zip(*group, strict=True)] for group in groups.values()]
-
-    def loss(weights: Weights) -> torch.Tensor:
-        total, same, miss = torch.zeros(()), torch.eye(MOST_BOUNDARIES), calibration.weights["choice"]["miss"]
-        for steps, gap, is_span, overlap, weight in batches:
-            chances = (steps @ weights["span"]).double().masked_fill(~is_span[:, None], -1e4).flatten(2).softmax(2)
-            chain, *others = chances.view(steps.shape[:4]).unbind(1)
-            for step in others:
-                chain = chain @ ((gap @ weights["gap"]).double().exp() * is_span + same) @ (step + EMPTY_EVENT * same)
-            chain = (chain + 1e-30) * is_span
-            log_chance = (chain / chain.sum((1, 2), keepdim=True)).where(is_span, 1).log()
-            target = (overlap / SOFTNESS).masked_fill(~is_span, -1e4).flatten(1).softmax(1)
-            gain = likelihood * (target * log_chance.flatten(1)).sum(1) + (
-                log_chance.exp() * (overlap - miss).clamp_min(0) / (1 - miss) * is_span
-            ).sum((1, 2))
-            total = total - gain @ weight / sum(each.weight for each in examples)
-        return total
-
-    return _minimised(calibration, {"span": 1.0, "gap": 1.0}, loss)
+    event_features: torch.Tensor
+    """(events, boundaries, boundaries, features)"""
+    gap_features: torch.Tensor
+    is_span: torch.Tensor
+    iou: torch.Tensor
+    weight: torch.Tensor
 
 
-class Hit(NamedTuple):
+class JudgedHit(NamedTuple):
     events: list[dict[str, Features]]
     is_right: bool
     iou: float
 
 
-def judged_hits(calibration: Calibration, index: Index, videos: list[Path], example: Example) -> list[Hit]:
-    """The hits that the present weights give. Each track also offers its own best, or it might never be heard."""
-    within, retriever = (
-        np.isin(np.arange(len(videos)), [videos.index(v) for v in example.within]),
-        Retriever(calibration),
+def fit_spans(
+    calibration: Calibration, footage: Mapping[Path, Footage], examples: Sequence[Example], likelihood_weight: float
+) -> Calibration:
+    """Raises the expected IoU in the video that holds the truth, plus `likelihood_weight` times the log-likelihood.
+
+    The second keeps the probabilities of spans from being too sure.
+    """
+    by_shape: dict[torch.Size, list[SpanTables]] = defaultdict(list)
+    for example in examples:
+        tables = _span_tables(calibration, footage[example.truth[0].video], example)
+        by_shape[tables.event_features.shape].append(tables)
+    batches = [SpanTables(*map(torch.stack, zip(*group, strict=True))) for group in by_shape.values()]
+    total_weight = sum(example.weight for example in examples)
+    miss_iou = calibration.weights["choice"]["miss"]
+
+    def loss(weights: Weights) -> torch.Tensor:
+        total_gain = torch.zeros(())
+        for batch in batches:
+            probability = _moment_probabilities(batch, weights).flatten(1)
+            is_span, ious = batch.is_span.flatten(1), batch.iou.flatten(1)
+            expected_iou = (probability * (ious - miss_iou).clamp_min(0)).sum(1) / (1 - miss_iou)
+            target = (ious / TRUTH_TEMPERATURE).masked_fill(~is_span, -1e4).softmax(1)
+            log_likelihood = (target * probability.where(is_span, 1).log()).sum(1)
+            total_gain = total_gain + (expected_iou + likelihood_weight * log_likelihood) @ batch.weight
+        return -total_gain / total_weight
+
+    bases = {part: torch.eye(len(calibration.weights[part])) for part in ("span", "gap")}
+    return _minimised(calibration, bases, loss)
+
+
+def _span_tables(calibration: Calibration, footage: Footage, example: Example) -> SpanTables:
+    frames = footage.picture
+    context = SearchContext(example.query, calibration, 0, True, Retriever.prior_share)
+    evidence = Evidence(context, Window(0, frames.end_s, Footage(frames), {}))
+    generator = CandidateGenerator(evidence, example.query.event_numbers)
+    spans = generator.spans
+
+    def table(part: str, features: Features) -> torch.Tensor:
+        columns = [np.broadcast_to(features[name], spans.is_span.shape) for name in calibration.weights[part]]
+        return torch.tensor(np.stack(columns, axis=-1, dtype=np.float32))
+
+    true_starts_s, true_ends_s = np.array(
+        [span[1:] for span in example.truth if span.video == example.truth[0].video]
+    ).T
+    ious = iou(spans.times_s[..., :1], spans.times_s[..., 1:], true_starts_s, true_ends_s).max(axis=-1)
+    return SpanTables(
+        event_features=torch.stack([table("span", features) for features in generator.span_features()]),
+        gap_features=table("gap", spans.gap_features()),
+        is_span=torch.tensor(spans.is_span),
+        iou=torch.tensor(ious),
+        weight=torch.tensor(example.weight, dtype=torch.float64),
     )
-    found: dict[tuple, Hit] = {}
-    for kinds, count in [(None, RANKS), *(([track], 4) for track in index.lines)]:
-        for hit in itertools.islice(retriever.candidates(index, example.query, within, kinds, count == RANKS), count):
-            span = Span(videos[hit.video], hit.start_s, hit.end_s)
-            if hit.log_score > ABSENT / 2:
-                own = Hit(_features(hit), span.is_right(example.truth), span.iou(example.truth))
-                found.setdefault((span, hit.source, len(own.events)), own)
-    return list(found.values())
 
 
-def fit_scores(calibration: Calibration, lists: list[tuple[list[Hit], float]]) -> Calibration:
-    """Makes a score the probability that its hit is right, and puts the hit of the highest IoU first in its list."""
-    lists = [(own, weight) for own, weight in lists if own]
-    hits, weight = [hit for own, _ in lists for hit in own], torch.tensor([weight for _, weight in lists])
-    events = [event for hit in hits for event in hit.events]
-    owners = torch.tensor([number for number, hit in enumerate(hits) for _ in hit.events])
-    numbers = torch.arange(len(hits)).split([len(own) for own, _ in lists])
-    places = torch.nn.utils.rnn.pad_sequence(list(numbers), batch_first=True, padding_value=-1)
-    real = places >= 0
-    right, overlap = (torch.tensor([float(hit[column]) for hit in hits])[places] * real for column in (1, 2))
-    gain = overlap / overlap.amax(1, keepdim=True).clamp_min(1e-6)
+def _moment_probabilities(batch: SpanTables, weights: Weights) -> torch.Tensor:
+    """What `Chain` computes, with gradients: (batch, boundaries, boundaries)."""
+    logits = (batch.event_features @ weights["span"]).double().masked_fill(~batch.is_span[:, None], -1e4)
+    chain, *later_events = logits.flatten(2).softmax(2).view(logits.shape).unbind(1)
+    no_time = torch.eye(chain.shape[-1])
+    for event in later_events:
+        gap_or_none = (batch.gap_features @ weights["gap"]).double().exp().triu(1) + no_time
+        chain = chain @ gap_or_none @ (event + EMPTY_EVENT * no_time)
+    chain = (chain + 1e-30) * batch.is_span
+    return chain / chain.sum((1, 2), keepdim=True)
+
+
+def judged_hits(calibration: Calibration, index: Index, videos: list[Path], example: Example) -> list[JudgedHit]:
+    """The hits that the present weights give. Each track of lines adds its own best, or it might never be fitted."""
+    retriever = Retriever(calibration)
+    within = np.isin(np.arange(len(videos)), [videos.index(video) for video in example.within])
+    candidates = list(itertools.islice(retriever.candidates(index, example.query, within), HITS_PER_SEARCH))
+    for track in index.lines:
+        of_track = retriever.candidates(index, example.query, within, [track], distinct=False)
+        candidates += itertools.islice(of_track, HITS_PER_TRACK)
+
+    hits: dict[tuple, JudgedHit] = {}
+    for candidate in candidates:
+        if candidate.log_score > ABSENT / 2:
+            span = Span(videos[candidate.video], candidate.start_s, candidate.end_s)
+            hit = JudgedHit(_features(candidate), span.is_right(example.truth), span.iou(example.truth))
+            hits.setdefault((span, candidate.source, len(hit.events)), hit)
+    return list(hits.values())
+
+
+def fit_scores(calibration: Calibration, searches: list[tuple[list[JudgedHit], float]]) -> Calibration:
+    """Makes a score the probability that its hit is right, and puts the hit of the highest IoU first in its list.
+
+    `searches` holds each search's hits and its weight.
+    """
+    hit_lists = [hits for hits, _ in searches if hits]
+    search_weights = torch.tensor([weight for hits, weight in searches if hits])
+    all_hits = [hit for hits in hit_lists for hit in hits]
+    events = [event for hit in all_hits for event in hit.events]
+    hit_of_event = torch.tensor([number for number, hit in enumerate(all_hits) for _ in hit.events])
+
+    # These are (searches, ranks), padded.
+    numbers_by_search = torch.arange(len(all_hits)).split([len(hits) for hits in hit_lists])
+    hit_numbers = torch.nn.utils.rnn.pad_sequence(list(numbers_by_search), batch_first=True, padding_value=-1)
+    is_real = hit_numbers >= 0
+    is_right = torch.tensor([float(hit.is_right) for hit in all_hits])[hit_numbers] * is_real
+    ious = torch.tensor([float(hit.iou) for hit in all_hits])[hit_numbers] * is_real
+    gain = ious / ious.amax(1, keepdim=True).clamp_min(1e-6)
 
     parts = [part for part in calibration.weights if any(part in event for event in events)]
-    has = {part: torch.tensor([part in event for event in events]) for part in parts}
+    has_part = {part: torch.tensor([part in event for event in events]) for part in parts}
     tables = {}
     for part in parts:
         names = calibration.weights[part]
-        tables[part] = torch.tensor([[float(e[part][name]) if part in e else 0 for name in names] for e in events])
+        rows = [[float(event[part][name]) if part in event else 0 for name in names] for event in events]
+        tables[part] = torch.tensor(rows)
 
     def log_scores(weights: Weights) -> torch.Tensor:
-        odds = {part: tables[part] @ weights[part] for part in parts}
-        best = torch.stack([odds[part].where(has[part], ABSENT) for part in parts if part != "hit"]).amax(0)
-        return torch.zeros(len(hits)).index_add(0, owners, F.logsigmoid(best + odds["hit"])).clamp_max(-1e-5)[places]
+        log_odds = {part: tables[part] @ weights[part] for part in parts}
+        by_track = torch.stack([log_odds[part].where(has_part[part], ABSENT) for part in parts if part != "hit"])
+        event_log_scores = F.logsigmoid(by_track.amax(0) + log_odds["hit"])
+        return torch.zeros(len(all_hits)).index_add(0, hit_of_event, event_log_scores).clamp_max(-1e-5)[hit_numbers]
 
     def loss(weights: Weights) -> torch.Tensor:
         log_right = log_scores(weights)
         log_wrong = (-log_right.expm1()).log()
-        surprise = -((right * log_right + (1 - right) * log_wrong) * attention).sum(1)
-        first = (log_right - log_wrong).masked_fill(~real, -1e3).softmax(1)
-        return (surprise - ((first * gain).sum(1) + 1e-3).log() * gain.any(1)) @ weight / weight.sum()
+        cross_entropy = -((is_right * log_right + (1 - is_right) * log_wrong) * attention).sum(1)
+        comes_first = (log_right - log_wrong).masked_fill(~is_real, -1e3).softmax(1)
+        ranking_loss = -((comes_first * gain).sum(1) + 1e-3).log() * gain.any(1)
+        return (cross_entropy + ranking_loss) @ search_weights / search_weights.sum()
 
-    # Standardised, so that the decay treats cosines and counts alike. The first weight of each kind is its bias.
-    bases = {part: _standardising(table[has[part]], part != "hit") for part, table in tables.items()}
+    bases = {part: _standardising(table[has_part[part]], has_bias=part != "hit") for part, table in tables.items()}
     for _ in range(2):  # People read the first hits, and which those are changes with the weights.
-        present = log_scores({part: torch.tensor([*map(float, calibration.weights[part].values())]) for part in parts})
-        attention = real / (1 + present.masked_fill(~real, -1e3).argsort(1, descending=True).argsort(1)) ** 1.5
+        present = {part: torch.tensor(list(map(float, calibration.weights[part].values()))) for part in parts}
+        ranks = log_scores(present).masked_fill(~is_real, -1e3).argsort(1, descending=True).argsort(1)
+        attention = is_real / (1 + ranks) ** 1.5
         calibration = _minimised(calibration, bases, loss)
     return calibration
 
@@ -163,41 +216,37 @@ def _pick(features: Features, shape: tuple, position: int | tuple) -> Features:
 
 
 def _standardising(table: torch.Tensor, has_bias: bool) -> torch.Tensor:
-    """The matrix from weights of standardised features to weights of `table`'s."""
+    """The matrix from weights of standardised features to weights of `table`'s. A bias is the first feature.
+
+    In those terms, weight decay treats cosines and counts alike.
+    """
     spread = table.std(0).where(table.std(0) > 1e-6, 1)
     basis = (1 / spread).diag()
-    basis[0, 1:] -= has_bias * (table.mean(0) / spread)[1:]
+    if has_bias:
+        basis[0, 1:] -= (table.mean(0) / spread)[1:]
     return basis
 
 
-def _minimised(
-    calibration: Calibration, bases: dict, loss: Callable[[Weights], torch.Tensor], decay: float = DECAY
-) -> Calibration:
-    free = {part: torch.zeros(len(calibration.weights[part]), requires_grad=True) for part in bases}
+def _minimised(calibration: Calibration, bases: Weights, loss: Callable[[Weights], torch.Tensor]) -> Calibration:
+    """With the parts that `bases` names fitted from zero. A part's weights are its basis times its parameters."""
+    parameters = {part: torch.zeros(len(basis), requires_grad=True) for part, basis in bases.items()}
     optimizer = torch.optim.LBFGS(
-        list(free.values()), max_iter=50, tolerance_change=1e-6, line_search_fn="strong_wolfe"
+        list(parameters.values()), max_iter=50, tolerance_change=1e-6, line_search_fn="strong_wolfe"
     )
 
     def weights() -> Weights:
-        return {p: bases[p] @ own if torch.is_tensor(bases[p]) else own for p, own in free.items()}
+        return {part: bases[part] @ parameters[part] for part in bases}
 
     def step() -> torch.Tensor:
         optimizer.zero_grad()
-        total = loss(weights()) + decay * sum(own.square().sum() for own in free.values())
+        total = loss(weights()) + WEIGHT_DECAY * sum(values.square().sum() for values in parameters.values())
         total.backward()
         return total.detach()
 
     optimizer.step(step)
-    rounded = {part: [round(value, 3) for value in own.tolist()] for part, own in weights().items()}
-    fitted = {part: dict(zip(calibration.weights[part], own, strict=True)) for part, own in rounded.items()}
+    fitted = {}
+    for part, values in weights().items():
+        fitted[part] = {
+            name: round(value, 3) for name, value in zip(calibration.weights[part], values.tolist(), strict=True)
+        }
     return dataclasses.replace(calibration, weights={**calibration.weights, **fitted})
-
-
-def _table(calibration: Calibration, part: str, features: Features, shape: tuple) -> np.ndarray:
-    return np.stack(
-        [np.broadcast_to(features[name], shape) for name in calibration.weights[part]], -1, dtype=np.float32
-    )
-
-
-def _padded(matrix: np.ndarray) -> np.ndarray:
-    return np.pad(matrix, [(0, MOST_BOUNDARIES - len(matrix))] * 2 + [(0, 0)] * (matrix.ndim - 2))

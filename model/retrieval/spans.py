@@ -19,6 +19,8 @@ TYPICAL_WINDOW_S = 60
 TYPICAL_WORDS = 8
 FULL_CHANGE = 0.3
 """The cosine distance between two unrelated shots."""
+EDITED_CUTS_PER_MINUTE = 10
+"""With this many cuts, a window counts half as edited footage and half as one continuous take."""
 COSINE_NOISE = 0.01
 """It is added to a curve's spread, so that a window that never changes does not look varied."""
 PEAK_TEMPERATURE = 0.02
@@ -45,6 +47,9 @@ class Spans:
         """(events, frames): 1 at the peak, and less further below it."""
         self._change = _change_before(vectors)
         self._cuts = _cuts_before(frames, self._change)
+        cuts_per_minute = 60 * self._cuts.sum() / frame_seconds.sum()
+        self._continuity = 1 / (1 + (cuts_per_minute / EDITED_CUTS_PER_MINUTE) ** 2)
+        """1 for a continuous take, and nearly 0 for edited footage."""
 
         extra_s = np.clip(extra_boundaries_s, frames.start_s, frames.end_s)
         inner_s = frames.edges_s[self._likeliest_boundaries()]
@@ -82,6 +87,7 @@ class Spans:
         return self._query_free_features | {
             "length in a chain": self._query_free_features["length"] if is_chain else 0.0,
             "match": match,
+            "match in a take": match * self._continuity,
             "match by words": match * wordiness,
             "cuts by words": self._query_free_features["cuts inside"] * wordiness,
             "share of the match": np.log(share_of_match + 1e-4),
@@ -114,18 +120,26 @@ class Spans:
         cut_strength = is_window_end + np.where(is_between_frames, (self._cuts * self._change)[self._frame_after], 0)
         relative_change = (self._change / (self._change.mean() + 0.03)).clip(max=2.5)
         change = np.where(is_between_frames, relative_change[self._frame_after], 0)
+        between_cuts = np.sqrt(cut_strength[:, None] * cut_strength)
         cuts_so_far = self._cuts.cumsum()
         cuts_inside = cuts_so_far[self._frame_before] - cuts_so_far[self._frame_after][:, None]
+
+        # The first frame has none before it, so it is given the mean change of the others.
+        frame_motion = np.append(relative_change.sum() / max(1, len(relative_change) - 1), relative_change[1:])
+        motion = _end_less_start(self._seconds_before @ frame_motion) / self.length_s
 
         window_s = self.length_s[0, -1]
         log_length = np.log(self.length_s)
         return {
             "length": log_length,
+            "length in a take": log_length * self._continuity,
             "unusual length": np.abs(log_length - np.log(TYPICAL_SPAN_S)),
             "length by duration": log_length * np.log(window_s / TYPICAL_WINDOW_S),
             "share of the window": self.length_s / window_s,
             "at a change": change[:, None] + change,
-            "between cuts": np.sqrt(cut_strength[:, None] * cut_strength),
+            "between cuts": between_cuts,
+            "between cuts in a take": between_cuts * self._continuity,
+            "motion in a take": motion * self._continuity,
             "at an end": is_window_end[:, None] + is_window_end,
             "cuts inside": np.log1p(cuts_inside.clip(0)),
             "novelty": np.log1p(self._squared_distance_from_window().clip(max=4) / 0.05),
