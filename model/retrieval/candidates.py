@@ -221,9 +221,20 @@ class CandidateGenerator:
             self._share_with_passages(events)
         gap = np.exp(self._calibration.weigh("gap", self.spans.gap_features()))
         chain = Chain(self.spans, events, gap)
-        if self._context.query.timing:
-            chain.weigh_by(self._context.query.timing, self.evidence.window.video_duration_s)
+        self._weigh_whole_moments(chain.weights)
         return chain
+
+    def _weigh_whole_moments(self, weights: np.ndarray) -> None:
+        """Applies, in place, what the prior says of the moment as a whole."""
+        query = self._context.query
+        is_span = self.spans.is_span
+        spans_s = self.spans.times_s[is_span]
+        if query.timing:
+            duration_s = self.evidence.window.video_duration_s
+            weights[is_span] = query.timing.weigh(weights[is_span], spans_s[:, 0], spans_s[:, 1], duration_s)
+        if self._context.uses_picture and query.has_clip_prior:
+            weight = self._context.prior_share * self._calibration.weights["choice"]["follows the prior"]
+            weights[is_span] *= np.exp(weight * self.evidence.picture.follows_prior(spans_s))
 
     def _share_with_passages(self, events: list[np.ndarray]) -> None:
         """An event may be seen or be a passage. This divides its probability between those, in place, by their odds."""

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from .spans import Spans
-from .timing import Timing
 
 SPANS_PER_BATCH = 128
 """The expected IoU is computed for this many of the likeliest spans at a time."""
@@ -41,7 +40,7 @@ class Chain:
         first, last = self._spans.is_span.nonzero()
         start_s = self._spans.boundaries_s[first]
         end_s = self._spans.boundaries_s[last]
-        probability = self._prefixes[-1][first, last] + TINY
+        probability = self.weights[first, last] + TINY
         probability /= probability.sum()
         likeliest_first = np.argsort(-probability, kind="stable")
         likely = np.flatnonzero(probability > NEGLIGIBLE)
@@ -61,13 +60,10 @@ class Chain:
                     is_free &= iou(start_s[span], end_s[span], start_s, end_s) <= most_overlap
                     is_free[span] = False
 
-    def weigh_by(self, timing: Timing, video_duration_s: float) -> None:
-        """Favour whole moments that last as long as those of `timing`, and lie in the same part of their video."""
-        is_span = self._spans.is_span
-        start_s, end_s = self._spans.times_s[is_span].T
-        weights = np.zeros_like(self._prefixes[-1])
-        weights[is_span] = timing.weigh(self._prefixes[-1][is_span], start_s, end_s, video_duration_s)
-        self._prefixes[-1] = weights
+    @property
+    def weights(self) -> np.ndarray:
+        """Of each span as the whole moment. What is known of whole moments may be multiplied in, in place."""
+        return self._prefixes[-1]
 
     def divide(self, moments_s: np.ndarray) -> np.ndarray:
         """From the (moments, 2) starts and ends to each event's likeliest part of each, (moments, events, 2)."""

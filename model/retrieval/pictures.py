@@ -22,6 +22,10 @@ POOLING_TEMPERATURE = 0.03
 TOP_FRAMES_TEMPERATURE = 0.01
 """Softmax temperature for pooling the library's best frames, and for ranking a text among the negative prompts."""
 NEAREST_NEGATIVES = 5
+CLIP_PRIOR_DISCOUNT = 0.4
+"""One clip shows mostly its own place and people, so its cosines count this much of what a storyboard's do."""
+LIKENESS_TEMPERATURE = 0.05
+"""Softmax temperature for how near a frame of the prior comes to being a copy of one in the video."""
 BLANK_PENALTY = 0.02
 """A blank frame's cosine is set this far below the lowest in its window."""
 
@@ -93,7 +97,22 @@ class PictureScorer:
         prior_curves = self._with_blanks_lowest(np.stack([steps.max(axis=0) for steps in steps_by_text]))
         # A prior may be texts or pictures, so it is scaled to the spread of the query's own cosines.
         gain = (text_curves.std() + 1e-3) / (prior_curves.std() + 1e-3) if self._query.text else EXAMPLE_GAIN
-        return _blend(text_curves, gain * prior_curves, self.context.prior_share)
+        share = self.context.prior_share
+        if self._query.has_clip_prior:
+            share *= CLIP_PRIOR_DISCOUNT
+        return _blend(text_curves, gain * prior_curves, share)
+
+    def follows_prior(self, spans_s: np.ndarray) -> np.ndarray:
+        """For (spans, 2), from 0 to 1: how nearly each span's evenly spaced frames are the prior's, in its order.
+
+        It is next to nothing for a clip of another place. So a prior counts the more, the truer it is.
+        """
+        prior = self._query.prior
+        assert prior is not None
+        likeness = np.exp((prior @ self.vectors.T - 1) / LIKENESS_TEMPERATURE)
+        steps = np.arange(len(prior))
+        times_s = spans_s[:, :1] + np.diff(spans_s) * (steps + 0.5) / len(prior)
+        return likeness[steps, self.frames.at(times_s)].mean(axis=1)
 
     def log_odds(self, texts: np.ndarray, parts_s: np.ndarray) -> np.ndarray:
         """(..., texts): that each part shows its text."""

@@ -14,6 +14,8 @@ WHOLE_QUERY = 0
 """A query's texts are known by number. The whole query comes first, and its events follow."""
 NEUTRAL_SHARE = 0.6
 """Some frames are close to every text. This share of a frame's cosine to the neutral text is subtracted."""
+MODALITY_GAP = 0.5
+"""A picture's cosine to any text is lower than this, and that of a storyboard to its own query is higher."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +54,13 @@ class EmbeddedQuery:
     def prior(self) -> np.ndarray | None:
         """(steps, width)"""
         return None if self.arrays.prior is None else self.arrays.prior.astype(np.float32)
+
+    @functools.cached_property
+    def has_clip_prior(self) -> bool:
+        """Whether the prior is the frames of one clip that stands for the moment, and neither texts nor an example."""
+        if self.prior is None or self.has_example:
+            return False
+        return bool((self.prior @ self.vectors.T).max() < MODALITY_GAP)
 
     @functools.cached_property
     def has_quotes(self) -> np.ndarray:

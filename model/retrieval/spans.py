@@ -65,7 +65,7 @@ class Spans:
         self.is_span = signed_length_s >= min(SHORTEST_S, signed_length_s[0, -1])
         """False where the end is before the start, or too soon after it."""
 
-    @property
+    @functools.cached_property
     def times_s(self) -> np.ndarray:
         """(boundaries, boundaries, 2): each span's start and end."""
         return np.stack(np.meshgrid(self.boundaries_s, self.boundaries_s, indexing="ij"), axis=-1)

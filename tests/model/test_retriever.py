@@ -291,9 +291,27 @@ def test_the_alternatives_in_a_long_video_repeat_no_span(retriever, things):
     assert len(spans) == len(set(spans)) == 100
 
 
+def with_prior(query, prior):
+    return dataclasses.replace(query, arrays=dataclasses.replace(query.arrays, prior=prior))
+
+
+@pytest.mark.parametrize(("start_s", "end_s"), [(2, 6), (10, 34), (22, 30)])
+def test_the_true_moments_frames_as_the_prior_give_its_span_where_the_text_tells_nothing(start_s, end_s):
+    drift = np.random.default_rng(0).normal(0, 0.03, (40, len(THINGS))) * (THINGS[1] == 0)
+    frames = Frames.even(unit(FRAME + THINGS[1] + drift.cumsum(0)), 1.0, 40)
+    prior = frames.vectors[frames.at(np.linspace(start_s, end_s, 9)[1::2])]
+    (hit,) = search([Footage(frames)], with_prior(query_for(1), prior), 1)
+    assert (hit.start_s, hit.end_s) == pytest.approx((start_s, end_s), abs=1)
+
+
+def test_a_clip_of_another_place_does_not_overrule_the_text():
+    footage = video(*filler(2), (1, 5), *filler(2), (2, 5), *filler(2))
+    elsewhere = unit(FRAME + THINGS[[2, 2, 2, 2]] + THINGS[110])
+    assert places(search([footage], with_prior(query_for(1), elsewhere), every=True)) == [(0, 10, 15)]
+
+
 def test_a_query_without_a_prior_keeps_its_events():
-    query = query_for(2, 1)
-    query = dataclasses.replace(query, arrays=dataclasses.replace(query.arrays, prior=None))
+    query = with_prior(query_for(2, 1), None)
     (hit,) = search([video((9, 7), (1, 6), (2, 5), (8, 9), (2, 7), (1, 4), (7, 8))], query, 1)
     assert [(event.start_s, event.end_s) for event in hit.events] == [(27, 34), (34, 38)]
 
