@@ -11,13 +11,14 @@ import typer
 
 from ..base import platform
 from ..base.errors import UserError
-from . import builds, doctor, history, library, plan, priors, search, serve, study, workspace
+from . import builds, doctor, history, library, plan, priors, search, selects, serve, study, workspace
 from .output import say
 
 COMMANDS = {
     "Search your videos": [
         search.search,
         serve.serve,
+        selects.selects,
         library.index,
         library.status,
         library.forget,

@@ -50,6 +50,8 @@ class LeftOut(NamedTuple):
     number: int
     """Its place among the choices, from 1."""
     reason: str
+    is_gone: bool = False
+    """Whether its video is no longer in the library."""
 
 
 def worth_keeping(hits: Sequence["Hit"]) -> list["Hit"]:
@@ -64,7 +66,10 @@ def find_cuts(choices: Sequence[Choice], find_cut: FindCut) -> tuple[dict[int, C
         try:
             cuts[number] = find_cut(choice.video_id, choice.start_s, choice.end_s, _name_of(choice), choice.video)
         except UserError as error:
-            left_out.append(LeftOut(number, f"{choice.video.name}: {error}" if choice.video else str(error)))
+            if isinstance(error, OSError):  # The library itself cannot be read.
+                raise
+            reason = f"{choice.video.name}: {error}" if choice.video else str(error)
+            left_out.append(LeftOut(number, reason, is_gone=True))
     return cuts, left_out
 
 
@@ -91,8 +96,8 @@ def report_left_out(left_out: Sequence[LeftOut], total: int) -> None:
     left_out = sorted(left_out)
     if left_out and len(left_out) == total:
         raise UserError(f"nothing could be exported; {left_out[0].reason}")
-    for number, reason in left_out:
-        log.warning("left out number %d: %s", number, reason)
+    for cut in left_out:
+        log.warning("left out number %d: %s", cut.number, cut.reason)
 
 
 def to_header(description: "Description") -> str:

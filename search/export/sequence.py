@@ -116,7 +116,7 @@ def lay_out(
             counted_in = master.timebase
         else:
             counted_in = timebase
-        source = _frames_within(frames, master.timebase.rate, counted_in.rate)
+        source = _frames_within(frames, master.timebase.rate, counted_in.rate, counting)
         length = max(1, len(source) * timebase.rate // counted_in.rate)
         record = range(position, position + length)
         clips.append(Clip(as_text(cut.name or cut.video.name), master, counted_in, source, record))
@@ -184,14 +184,13 @@ def _nearest_frames(master: Master, start_s: float, end_s: float) -> range:
     return range(start, end)
 
 
-def _frames_within(frames: range, rate: Fraction, new_rate: Fraction) -> range:
-    """The frames at `new_rate` that show only `frames`, so that none comes from the shot before or after.
-
-    That holds whether a program shows the master's last frame before each time, or its nearest.
-    """
+def _frames_within(frames: range, rate: Fraction, new_rate: Fraction, counting: Counting) -> range:
+    """The frames at `new_rate` that show only `frames`, so that none comes from the shot before or after."""
     scale = new_rate / rate
     start = math.ceil(frames.start * scale)
-    end = min(math.floor(frames.stop * scale), math.ceil((frames.stop - Fraction(1, 2)) * scale))
+    end = math.floor(frames.stop * scale)
+    if counting is Counting.SEQUENCE:  # MLT shows a master's nearest frame, so each one comes half a frame early.
+        end = min(end, math.ceil((frames.stop - Fraction(1, 2)) * scale))
     if end <= start:  # The cut is shorter than one frame at the new rate.
         start = math.floor(frames.start * scale)
         end = start + 1

@@ -1,8 +1,13 @@
 """The API's routes that give clips and timelines."""
 
 import asyncio
+import contextlib
+import json
 import os
+import re
+import shutil
 import tempfile
+import time
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,104 +19,149 @@ from fastapi.responses import StreamingResponse
 
 from ...base import limits
 from ...base.errors import UserError
-from ...media.clips import write_clip
-from ..exporting import clip_name
+from ..export.clips import ClipFile, plan_clip
+from ..export.cuts import LeftOut, find_cuts
+from ..export.programs import PROGRAMS
+from ..export.selects import Seconds
+from ..export.timelines import render_timeline
 from ..library import Library
-from ..timeline import Cut, render_timeline
-from .lanes import Lanes
-from .schemas import Seconds, Select, Selects, Timeline
-from .videos import content, file_of
+from .errors import as_not_found
+from .queues import Queues
+from .schemas import ClipsRequest, ProgramAnswer, TimelineRequest, described_as
+from .videos import file_of
 
 CHUNK_BYTES = 2**20
+REASONS_IN_HEADER = 10
 
 
-def routes(library: Library, lanes: Lanes) -> APIRouter:
+def routes(library: Library, queues: Queues) -> APIRouter:
     router = APIRouter()
 
-    def cuts_of(selects: Selects) -> list[Cut]:
-        """With a message that says which of them cannot be had."""
-        cuts = []
-        for number, select in enumerate(selects.cuts, 1):
-            which = f"select {number}: " * (len(selects.cuts) > 1)
-            try:
-                cuts.append(cut := library.cut(select.video_id, select.start_s, select.end_s, select.name))
-            except UserError as error:
-                raise HTTPException(404, f"{which}{error}") from error
-            if select.start_s >= length_of(cut, select.video_id):
-                raise UserError(f"{which}`start_s` is past the end of {cut.video.name}")
-        return cuts
+    async def write(clip: ClipFile, file: IO[bytes], request: Request) -> None:
+        """If the client disconnects, the caller closes the file. The next write then fails, which ends the work."""
+        await queues.clips.run(request, lambda: clip.write(file))
 
-    def length_of(cut: Cut, video_id: str) -> float:
-        return max(library.duration(video_id), cut.description.duration_s if cut.description else 0)
-
-    def spans_of(selects: Selects) -> list[tuple[Cut, float]]:
-        """Each with its handles, within its video, and that video's duration as it was indexed."""
-        spans = []
-        for select, cut in zip(selects.cuts, cuts_of(selects), strict=True):
-            end_s = min(cut.end_s + selects.handles, length_of(cut, select.video_id))
-            longer = Cut(file_of(library, select.video_id), max(0.0, cut.start_s - selects.handles), end_s)
-            spans.append((longer, library.duration(select.video_id)))
-        if (seconds := sum(cut.end_s - cut.start_s for cut, _ in spans)) > limits.CLIP_SECONDS:
-            raise UserError(f"from start to end, {seconds:.0f} s of clips is over the limit of {limits.CLIP_SECONDS}")
-        return spans
-
-    async def cut_into(file: IO[bytes], request: Request, cut: Cut, duration_s: float) -> None:
-        """Writing to a closed file fails, which ends the work once the client has left."""
-        await lanes.exports.run(request, lambda: write_clip(*cut[:3], file, duration_s=duration_s))
-
-    @router.get("/videos/{video_id}/clip", response_class=Response, responses=content("video/mp4"))
+    @router.get("/videos/{video_id}/clip", **described_as("video/mp4"))
     async def clip(
         request: Request, video_id: str, start: Annotated[Seconds, Query()], end: Annotated[Seconds, Query()]
     ) -> Response:
-        """A stretch of the video at its full size, as H.264 and AAC."""
+        """A part of the video at its full size, as H.264 and AAC."""
         if end <= start:
             raise UserError("end: it must be after `start`")
-        selects = Selects(cuts=[Select(video_id=video_id, start_s=start, end_s=end, name="")], handles=0)
-        ((cut, duration_s),) = await lanes.facts.run(request, lambda: spans_of(selects))
-        with tempfile.TemporaryFile() as file:
-            await cut_into(file, request, cut, duration_s)
-            return _sent(file, f"{clip_name(*cut[:3])}.mp4", "video/mp4")
+        planned = await queues.others.run(request, lambda: _plan_one_clip(library, video_id, start, end))
+        with _download_file() as file:
+            await write(planned, file, request)
+        return _file_response(file, planned.name, "video/mp4" if planned.has_picture else "audio/mp4", [])
 
-    @router.post("/clips", response_class=Response, responses=content("application/zip"))
-    async def clips(request: Request, selects: Selects) -> Response:
-        """A ZIP with a clip of each select."""
-        spans = await lanes.facts.run(request, lambda: spans_of(selects))
-        with tempfile.TemporaryFile() as whole:
-            for number, (cut, duration_s) in enumerate(spans, 1):
-                with tempfile.NamedTemporaryFile() as file:
-                    await cut_into(file, request, cut, duration_s)
-                    await asyncio.to_thread(_add, whole, file, f"{number:02}-{clip_name(*cut[:3])}.mp4")
-            return _sent(whole, "selects.zip", "application/zip")
+    @router.post("/clips", **described_as("application/zip"))
+    async def clips(request: Request, asked: ClipsRequest) -> Response:
+        """A ZIP with a clip of each cut. Those that cannot be used are named in the header `X-Left-Out`."""
+        planned, left_out = await queues.others.run(request, lambda: _plan_clips(library, asked))
+        with _download_file() as zip_file:
+            for number, clip in planned.items():
+                with tempfile.TemporaryFile() as clip_file:
+                    try:
+                        await write(clip, clip_file, request)
+                    except UserError as error:
+                        left_out.append(LeftOut(number, str(error)))
+                        continue
+                    await asyncio.to_thread(_add_to_zip, zip_file, clip_file, f"{number:02}-{clip.name}")
+            _check_that_any_is_left(left_out, asked)
+        return _file_response(zip_file, _file_name(asked.name, "zip"), "application/zip", left_out)
 
-    @router.post("/timeline", response_class=Response, responses=content("application/octet-stream"))
-    async def timeline(request: Request, asked: Timeline) -> Response:
-        """The selects end to end, as clips that point at their masters."""
-        name = f"selects.{asked.format}"
-        text = await lanes.facts.run(request, lambda: render_timeline(cuts_of(asked), Path(name), asked.handles))
-        return Response(text, headers=_attachment(name), media_type="application/octet-stream")
+    @router.post("/timeline", **described_as("application/octet-stream"))
+    async def timeline(request: Request, asked: TimelineRequest) -> Response:
+        """The cuts end to end, as clips that point at their masters. `X-Left-Out` names any that cannot be used."""
+        if not asked.format and not asked.program:
+            raise UserError("format: give a `program`, a `format` or both")
+        name = _file_name(asked.name, asked.format or PROGRAMS[str(asked.program)].formats[0])
+        content, left_out = await queues.others.run(
+            request, lambda: render_timeline(asked.cuts, library.cut, Path(name), asked.handles, asked.program)
+        )
+        _check_that_any_is_left(left_out, asked)
+        return Response(content, headers=_headers(name, left_out), media_type="application/octet-stream")
+
+    @router.get("/programs")
+    async def programs() -> list[ProgramAnswer]:
+        """The editing programs that a timeline can be written for."""
+        return [ProgramAnswer(name, program.title, list(program.formats)) for name, program in PROGRAMS.items()]
 
     return router
 
 
-def _attachment(name: str) -> dict[str, str]:
-    return {"Content-Disposition": f"attachment; filename*=utf-8''{quote(name)}"}
+def _plan_one_clip(library: Library, video_id: str, start_s: float, end_s: float) -> ClipFile:
+    path = file_of(library, video_id)
+    with as_not_found():
+        cut = library.cut(video_id, start_s, end_s, "", path)
+    clip = plan_clip(cut)
+    _check_total_length([clip])
+    return clip
 
 
-def _add(whole: IO[bytes], file: IO[bytes], name: str) -> None:
-    file.flush()
-    with zipfile.ZipFile(whole, "a") as archive:
-        archive.write(file.name, name)
+def _plan_clips(library: Library, asked: ClipsRequest) -> tuple[dict[int, ClipFile], list[LeftOut]]:
+    cuts, left_out = find_cuts(asked.cuts, library.cut)
+    planned = {}
+    for number, cut in cuts.items():
+        try:
+            planned[number] = plan_clip(cut, asked.handles)
+        except UserError as error:
+            left_out.append(LeftOut(number, str(error), is_gone=not cut.video.exists()))
+    _check_total_length(list(planned.values()))
+    return planned, left_out
 
 
-def _sent(file: IO[bytes], name: str, media_type: str) -> Response:
-    """The answer holds the file open for itself."""
-    file.flush()
-    own = os.fdopen(os.dup(file.fileno()), "rb")
-    headers = _attachment(name) | {"Content-Length": str(own.seek(0, os.SEEK_END))}
+def _check_total_length(clips: list[ClipFile]) -> None:
+    seconds = sum(clip.cut.end_s - clip.cut.start_s for clip in clips)
+    if seconds > limits.CLIP_SECONDS:
+        raise UserError(f"from start to end, {seconds:.0f} s of clips is over the limit of {limits.CLIP_SECONDS}")
+
+
+def _check_that_any_is_left(left_out: list[LeftOut], asked: ClipsRequest) -> None:
+    if len(left_out) == len(asked.cuts):
+        first = min(left_out)
+        raise HTTPException(404 if first.is_gone else 400, f"nothing could be exported; {first.reason}")
+
+
+def _add_to_zip(zip_file: IO[bytes], clip_file: IO[bytes], name: str) -> None:
+    entry = zipfile.ZipInfo(name, time.localtime()[:6])
+    entry.external_attr = 0o644 << 16
+    entry.file_size = clip_file.seek(0, os.SEEK_END)
+    clip_file.seek(0)
+    with zipfile.ZipFile(zip_file, "a") as archive, archive.open(entry, "w") as member:
+        shutil.copyfileobj(clip_file, member)
+
+
+@contextlib.contextmanager
+def _download_file() -> Iterator[IO[bytes]]:
+    """A temporary file that is closed here only on a failure. Otherwise `_file_response` closes it once it is sent."""
+    with contextlib.ExitStack() as on_failure:
+        yield on_failure.enter_context(tempfile.TemporaryFile())
+        on_failure.pop_all()
+
+
+def _file_response(file: IO[bytes], name: str, media_type: str, left_out: list[LeftOut]) -> Response:
+    headers = _headers(name, left_out) | {"Content-Length": str(file.seek(0, os.SEEK_END))}
 
     def chunks() -> Iterator[bytes]:
-        with own:
-            own.seek(0)
-            yield from iter(lambda: own.read(CHUNK_BYTES), b"")
+        with file:
+            file.seek(0)
+            yield from iter(lambda: file.read(CHUNK_BYTES), b"")
 
     return StreamingResponse(chunks(), headers=headers, media_type=media_type)
+
+
+def _file_name(name: str, suffix: str) -> str:
+    """One that every system allows."""
+    stem = re.sub(r"[^\w -]+", "_", name)
+    return f"{stem}.{suffix}"
+
+
+def _headers(name: str, left_out: list[LeftOut]) -> dict[str, str]:
+    headers = {"Content-Disposition": f"attachment; filename*=utf-8''{quote(name)}"}
+    if left_out:
+        # Clients limit the size of a header, so only the first few have their reason.
+        entries: list[dict] = [{"number": number} for number, *_ in sorted(left_out)]
+        for entry, cut in zip(entries[:REASONS_IN_HEADER], sorted(left_out), strict=False):
+            entry["reason"] = cut.reason[-300:]
+        headers["X-Left-Out"] = json.dumps(entries)
+    return headers

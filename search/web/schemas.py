@@ -1,43 +1,38 @@
-"""What the API takes and gives, beyond the library's own results."""
+"""What the API takes and gives, beyond the library's own results and the selects."""
 
 import dataclasses
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 import orjson
 from fastapi import Response
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, Field
 
 from ...base import limits
 from ...tasks.engine.stage import printable
+from ..export import FORMATS
+from ..export.programs import PROGRAMS
+from ..export.selects import DEFAULT_LIST, Edit, Seconds, Select, Span, Strict
 from ..results import Status
-from ..timeline import FORMATS
 
 
-def _usable(text: str) -> str:
+def _check_path(text: str) -> str:
     if "\0" in text or printable(text) != text:
         raise ValueError("it holds a character that no path has")
     return text
 
 
-Seconds = Annotated[float, Field(ge=0, le=limits.VIDEO_SECONDS, allow_inf_nan=False)]
-PathText = Annotated[str, Field(min_length=1, max_length=1000), AfterValidator(_usable)]
+PathText = Annotated[str, Field(min_length=1, max_length=1000), AfterValidator(_check_path)]
 
 
-class Strict(BaseModel):
-    """A misspelt filter must not be ignored."""
-
-    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
-
-
-class Search(Strict):
+class SearchRequest(Strict):
     q: str = ""
     """What is seen, said or written. It may be empty if there is an example."""
     top: int = Field(5, ge=1, le=limits.HITS)
     all: bool = False
     """Every good moment, in place of the best few."""
     in_: list[str] = Field([], alias="in")
-    """Which evidence counts: some of `picture`, `speech` and `text`, with commas or repeated. By default all."""
+    """Which tracks count, such as `picture`, `speech` and `text`, with commas or repeated. By default all."""
     folder: list[PathText] = Field([], max_length=100)
     """Only videos in these folders."""
     after: str | None = None
@@ -52,38 +47,69 @@ class Search(Strict):
     """The time of that frame."""
 
 
-class Place(Strict):
+class FolderRequest(Strict):
     path: PathText
 
 
-class Select(Strict):
-    video_id: str
-    start_s: Seconds
-    end_s: Seconds
-    name: str = Field("", max_length=200)
-    """Its name in a timeline. By default the file's."""
-
-    @model_validator(mode="after")
-    def _has_length(self) -> Self:
-        if self.end_s <= self.start_s:
-            raise ValueError("`end_s` must be after `start_s`")
-        return self
-
-
-class Selects(Strict):
-    cuts: list[Select] = Field(min_length=1, max_length=limits.TIMELINE_CUTS)
+class ClipsRequest(Strict):
+    cuts: list[Span] = Field(min_length=1, max_length=limits.TIMELINE_CUTS)
     handles: float = Field(0, ge=0, le=3600, allow_inf_nan=False)
     """Seconds more at both ends of each."""
+    name: str = Field("selects", min_length=1, max_length=100)
+    """Of the file, and of a timeline's sequence."""
 
 
-class Timeline(Selects):
-    format: Literal[*FORMATS]  # pyright: ignore[reportInvalidTypeForm]
+class TimelineRequest(ClipsRequest):
+    program: Literal[*PROGRAMS] | None = None  # pyright: ignore[reportInvalidTypeForm]
+    """The editing program that will open it."""
+    format: Literal[*FORMATS] | None = None  # pyright: ignore[reportInvalidTypeForm]
+    """By default the one that suits the program best."""
+
+
+class ListRequest(Strict):
+    list: str = Field(DEFAULT_LIST, min_length=1, max_length=100)
+    """The name of a list of selects."""
+
+
+class EditsRequest(Strict):
+    edits: list[Edit]
+
+
+class CheckedSelect(Select):
+    problem: str | None = None
+    """Why it cannot be exported."""
+    duration_s: float | None = None
+    """Of its whole video."""
+
+
+@dataclasses.dataclass(frozen=True)
+class SelectsAnswer:
+    selects: list[CheckedSelect]
+    lists: list[str]
+    """The names of all lists."""
 
 
 @dataclasses.dataclass(frozen=True)
 class ServerStatus(Status):
     ready: bool
     """Whether the models are loaded. A search waits for that."""
+
+
+@dataclasses.dataclass(frozen=True)
+class TrackAnswer:
+    name: str
+    title: str
+    verb: str
+    """How to say that something was found in it."""
+    has_lines: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class ProgramAnswer:
+    name: str
+    title: str
+    formats: list[str]
+    """Those that it opens, the best first."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,8 +124,11 @@ class Video:
     video: Path
     duration_s: float
     frame_rate: float
+    picture_start_s: float
+    """The time of its first frame."""
     timecode: str | None
     width: int
+    """It is 0 if the recording has only sound."""
     height: int
     direct: bool
     """Whether browsers play the file as it is."""
@@ -107,10 +136,19 @@ class Video:
     """What a stream's `accept` may name, each with a string by which a browser can be asked about it."""
 
 
-class Refusal(BaseModel):
+class ErrorAnswer(BaseModel):
     error: str
 
 
-def answer(result: Any) -> Response:
-    """As JSON, whatever bytes its paths have."""
-    return Response(orjson.dumps(result, printable, orjson.OPT_SERIALIZE_NUMPY), media_type="application/json")
+def json_response(result: Any) -> Response:
+    """It also takes paths that are not valid text."""
+    return Response(orjson.dumps(result, _as_json, orjson.OPT_SERIALIZE_NUMPY), media_type="application/json")
+
+
+def _as_json(value: Any) -> Any:
+    return value.model_dump() if isinstance(value, BaseModel) else printable(value)
+
+
+def described_as(media_type: str) -> dict[str, Any]:
+    """The options of a route that does not answer JSON, for the OpenAPI description."""
+    return {"response_class": Response, "responses": {200: {"content": {media_type: {}}}}}

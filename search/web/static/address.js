@@ -1,14 +1,12 @@
-// The address holds the query, its filters and the chosen hit, so that reload, Back and a pasted link all work.
+// The address holds the query, its filters, and the open moment with its trim, so that reload, Back and links work.
 
-import { $, setCount } from "./dom.js";
+import * as moments from "./moments.js";
 
-const FIELDS = ["q", "folder", "after", "before", "exclude"];
-const { elements } = $("form");
-
-/** The parameters of the search, as the API names them, and `hit`. */
+/** The parameters of the search, as the API names them, with `hit` and `trim`. */
 export function read() {
   if (location.hash.length > 1) {
-    history.replaceState(null, "", `/?${new URLSearchParams({ q: decoded(location.hash.slice(1)) })}`);
+    const query = decodeLeniently(location.hash.slice(1)); // A person may type `#a query` after the address.
+    history.replaceState(null, "", `/?${new URLSearchParams({ q: query })}`);
   }
   const parameters = new URLSearchParams(location.search);
   parameters.delete("token");
@@ -18,35 +16,32 @@ export function read() {
 /** A dropped picture is too large for an address, so it lies in the history's entry. */
 export const droppedPicture = () => history.state?.picture;
 
-export function write(parameters, { picture = droppedPicture(), replace = false } = {}) {
-  const address = parameters.size ? `/?${parameters}` : "/";
-  const isSame = address === location.pathname + location.search && !picture;
-  history[replace || isSame ? "replaceState" : "pushState"]({ picture }, "", address);
+/** Goes to a new search, from which Back returns. */
+export function push(parameters, picture) {
+  const isSame = toUrl(parameters) === location.pathname + location.search && !picture;
+  if (isSame) history.replaceState({ picture }, "", toUrl(parameters));
+  else history.pushState({ picture }, "", toUrl(parameters));
 }
 
-export function change(name, value) {
+/** Sets these parameters in place. One without a value is removed. */
+export function change(values) {
   const parameters = read();
-  if (value) parameters.set(name, value);
-  else parameters.delete(name);
-  write(parameters, { replace: true });
+  const before = toUrl(parameters);
+  for (const [name, value] of Object.entries(values)) {
+    if (value) parameters.set(name, value);
+    else parameters.delete(name);
+  }
+  if (toUrl(parameters) !== before) history.replaceState(history.state, "", toUrl(parameters));
 }
 
-export function fromForm() {
-  const parameters = new URLSearchParams(FIELDS.map((name) => [name, elements[name].value.trim()]).filter(([, value]) => value));
-  const kinds = [...elements.in].filter((box) => box.checked).map((box) => box.value);
-  if (kinds.length % elements.in.length) parameters.set("in", kinds);
-  if (elements.all.checked) parameters.set("all", true);
-  return parameters;
+export function showMoment(moment) {
+  const trim = moment && moments.isTrimmed(moment) && `${moment.start_s}-${moment.end_s}`;
+  change({ hit: moment?.id, trim });
 }
 
-export function toForm(parameters) {
-  for (const name of FIELDS) elements[name].value = parameters.get(name) ?? "";
-  for (const box of elements.in) box.checked = parameters.get("in")?.split(",").includes(box.value) ?? true;
-  elements.all.checked = parameters.get("all") === "true";
-  setCount($("show-filters"), [...fromForm().keys()].filter((name) => name !== "q").length);
-}
+const toUrl = (parameters) => (parameters.size ? `/?${parameters}` : "/");
 
-/** A person may type a `%` that is no escape. */
-function decoded(text) {
+/** Unlike `decodeURIComponent`, it takes a `%` that is no escape. */
+function decodeLeniently(text) {
   return new URLSearchParams(`q=${text.replace(/[&+]/g, encodeURIComponent)}`).get("q");
 }

@@ -1,5 +1,8 @@
 // Small helpers for the page. Names and subtitles only ever enter it as text nodes.
 
+const SVG = "http://www.w3.org/2000/svg";
+const TOAST_MS = 8000;
+
 export const $ = (id) => document.getElementById(id);
 
 /** Attributes named `on…` are listeners. Children that are false or empty are left out. */
@@ -13,50 +16,47 @@ export function make(tag, attributes = {}, ...children) {
   return element;
 }
 
+/** One of the symbols at the top of index.html. */
 export function icon(name) {
-  const [svg, use] = ["svg", "use"].map((tag) => document.createElementNS("http://www.w3.org/2000/svg", tag));
-  svg.append(use);
+  const svg = document.createElementNS(SVG, "svg");
+  svg.append(document.createElementNS(SVG, "use"));
   setIcon(svg, name);
   return svg;
 }
 
-export const setIcon = (holder, name) => holder.querySelector("use").setAttribute("href", `#i-${name}`);
-
-export function setCount(holder, count) {
-  Object.assign(holder.querySelector(".count"), { textContent: count, hidden: !count });
+export function setIcon(holder, name) {
+  holder.querySelector("use").setAttribute("href", `#i-${name}`);
 }
 
-export function clock(seconds) {
-  const tenths = Math.round(seconds * 10);
-  const minutes = Math.floor(tenths / 600);
-  const head = minutes < 60 ? minutes : `${Math.floor(minutes / 60)}:${String(minutes % 60).padStart(2, "0")}`;
-  return `${head}:${((tenths % 600) / 10).toFixed(1).padStart(4, "0")}`;
+/** The element is hidden while it has no text. */
+export function showText(element, text) {
+  element.textContent = text || "";
+  element.hidden = !text;
 }
 
-export const span = (timed) => `${clock(timed.start_s)}–${clock(timed.end_s)}`;
-export const length = (seconds) => (seconds < 60 ? `${seconds.toFixed(1)} s` : `${Math.floor(seconds / 60)} min ${Math.floor(seconds % 60)} s`);
-export const counted = (count, one, many = `${one}s`) => `${count.toLocaleString("en")} ${count === 1 ? one : many}`;
+export function nextEvent(target, name, signal) {
+  return new Promise((resolve) => target.addEventListener(name, resolve, { once: true, signal }));
+}
+
 export const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
-export const fileName = (path) => path.split("/").at(-1);
-export const nextEvent = (target, name, signal) =>
-  new Promise((resolve) => target.addEventListener(name, resolve, { once: true, signal }));
-
-/** As many of the last folders of `path` as tell it from every other file of its name among `paths`. */
-export function folderOf(path, paths) {
-  const parts = path.split("/");
-  const isShared = (depth) => paths.some((other) => other !== path && other.endsWith(`/${parts.slice(-depth).join("/")}`));
-  let depth = 2;
-  while (depth < parts.length && isShared(depth)) depth++;
-  return parts.slice(-depth, -1).join("/");
-}
 
 let toastTimer;
 
-/** `action` is a label and a function. With it, or with `stays`, there is time to act. */
+/** A notice at the top of the page. `action` has a `label` and a function to `run`. */
 export function toast(message, { action, stays = false } = {}) {
   clearTimeout(toastTimer);
-  const onclick = () => (toast(""), action[1]());
-  $("toast").replaceChildren(make("span", {}, message), action ? make("button", { class: "link", onclick }, action[0]) : "");
-  $("toast").hidden = !message;
-  if (message && !stays) toastTimer = setTimeout(() => toast(""), 8000);
+  $("toast").replaceChildren(make("span", {}, message));
+  if (action) {
+    const onclick = () => {
+      hideToast();
+      action.run();
+    };
+    $("toast").append(make("button", { class: "link", onclick }, action.label));
+  }
+  $("toast").hidden = false;
+  if (!stays) toastTimer = setTimeout(hideToast, TOAST_MS);
+}
+
+function hideToast() {
+  $("toast").hidden = true;
 }

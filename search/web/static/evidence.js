@@ -1,24 +1,45 @@
-// How a hit says why it matched, and how sure that is.
+// Why a hit was found, and how sure that is.
 
-import { icon, make } from "./dom.js";
+import { make } from "./dom.js";
+import * as tracks from "./tracks.js";
 
-const KINDS = { picture: "Seen", speech: "Said", text: "On screen" };
-
-export const kindLabel = (kind) => make("span", { class: `kind ${kind}` }, icon(kind), KINDS[kind]);
-
-/** The spoken and written lines that support a hit, each with its `kind`. */
-export const linesOf = (hit) => [
-  ...hit.subtitles.map((line) => ({ ...line, kind: "speech" })),
-  ...hit.on_screen.map((line) => ({ ...line, kind: "text" })),
-];
-
-/** A weak hit names the evidence that came nearest, even if nothing was found in it. That is no reason. */
-export function kindsOf(hit) {
-  const isFound = { picture: hit.events.some((event) => event.found), speech: hit.subtitles.length, text: hit.on_screen.length };
-  return hit.matched.filter((kind) => !hit.weak || isFound[kind]);
+/** The fields of a hit that stay with a moment, also once it is a select. */
+export function evidenceOf(hit) {
+  const { score, weak, at_s, matched, missing = [], events, lines, relevance } = hit;
+  return { score, weak, at_s, matched, missing, events, lines, relevance };
 }
 
-export function verdict(hit) {
+/** The spoken and written lines that support a hit, each with the name of its `track`. */
+export function linesOf(evidence) {
+  return Object.entries(evidence.lines).flatMap(([track, lines]) => lines.map((line) => ({ ...line, track })));
+}
+
+/** A weak hit names the track that came nearest, even if nothing was found in it. That is no reason. */
+export function supportingTracks(evidence) {
+  if (!evidence.weak) return evidence.matched;
+  return evidence.matched.filter((name) => {
+    if (tracks.named(name).has_lines) return evidence.lines[name]?.length > 0;
+    return evidence.events.some((event) => event.found);
+  });
+}
+
+/** The track of a line in the event's span or, if there is none, the picture. */
+export function trackOfEvent(evidence, event) {
+  const isInEvent = (line) => {
+    const middle = (line.start_s + line.end_s) / 2;
+    const holdsBestInstant = line.start_s <= event.at_s && event.at_s <= line.end_s;
+    return holdsBestInstant || (event.start_s <= middle && middle < event.end_s);
+  };
+  return linesOf(evidence).find(isInEvent)?.track ?? evidence.matched.find((name) => !tracks.named(name).has_lines);
+}
+
+export function trackLabel(name) {
+  return make("span", { class: "kind", "data-track": name }, tracks.iconOf(name), tracks.named(name).verb);
+}
+
+export function scoreBadge(evidence) {
+  const score = Math.round(100 * evidence.score);
   const title = "The score, from 0 to 100";
-  return make("span", { class: hit.weak ? "badge weak" : "badge", title }, `${hit.weak ? "weak · " : ""}${Math.round(100 * hit.score)}`);
+  if (evidence.weak) return make("span", { class: "badge weak", title }, `weak · ${score}`);
+  return make("span", { class: "badge", title }, String(score));
 }

@@ -4,65 +4,75 @@ import { request, videoUrl } from "./api.js";
 
 const AT_ONCE = 3;
 const KEPT = 1000;
-const loaded = new Map();
-const running = new Map();
-const wanted = new Map(); // each image that waits, and its frame's address, most urgent first
-const inSight = new Set();
+const loaded = new Map(); // a frame's URL, and that of its blob
+const loading = new Map(); // a frame's URL, and the controller that cancels it
+const waiting = new Map(); // an image, and the URL of the frame that it waits for
+const visible = new Set(); // images
 
-const sight = new IntersectionObserver((entries) => {
-  for (const { target, isIntersecting } of entries) inSight[isIntersecting ? "add" : "delete"](target);
-  advance();
+const observer = new IntersectionObserver((entries) => {
+  for (const { target, isIntersecting } of entries) {
+    if (isIntersecting) visible.add(target);
+    else visible.delete(target);
+  }
+  startLoads();
 });
 
 /** The image keeps its old picture until the new one is here. If there is none, it gets the class `missing`. */
 export function showFrame(image, videoId, seconds) {
   const url = videoUrl(videoId, "frame", { at: seconds.toFixed(3) });
-  wanted.set(image, url);
-  sight.observe(image);
-  if (loaded.has(url)) settle(url);
-  else advance();
+  waiting.set(image, url);
+  observer.observe(image);
+  if (loaded.has(url)) deliver(url);
+  else startLoads();
 }
 
 /** Stops the work for the images in `holder`. */
 export function dropFrames(holder) {
   for (const image of holder.querySelectorAll("img")) {
-    running.get(wanted.get(image))?.abort();
-    wanted.delete(image);
-    inSight.delete(image);
-    sight.unobserve(image);
+    loading.get(waiting.get(image))?.abort();
+    waiting.delete(image);
+    visible.delete(image);
+    observer.unobserve(image);
   }
 }
 
-function advance() {
-  const hovered = ([image]) => image.parentElement?.matches(":hover");
-  const waiting = [...wanted].filter(([image]) => inSight.has(image));
-  for (const [, url] of waiting.sort((a, b) => hovered(b) - hovered(a))) {
-    if (running.size < AT_ONCE && !running.has(url)) load(url);
+/** Only visible images are loaded, and one under the pointer comes first. */
+function startLoads() {
+  const images = [...waiting.keys()].filter((image) => visible.has(image));
+  const hovered = images.filter((image) => image.parentElement?.matches(":hover"));
+  for (const image of [...hovered, ...images]) {
+    const url = waiting.get(image);
+    if (loading.size < AT_ONCE && !loading.has(url)) load(url);
   }
 }
 
 async function load(url) {
-  const { signal } = running.set(url, new AbortController()).get(url);
+  const controller = new AbortController();
+  loading.set(url, controller);
   try {
-    loaded.set(url, URL.createObjectURL(await (await request(url, { signal })).blob()));
+    const response = await request(url, { signal: controller.signal });
+    loaded.set(url, URL.createObjectURL(await response.blob()));
   } catch {
     // The player says why a video cannot be read.
   }
-  if (!signal.aborted) settle(url);
-  for (const [oldest, blob] of loaded) {
-    if (loaded.size <= KEPT) break;
-    loaded.delete(oldest);
-    URL.revokeObjectURL(blob);
-  }
-  running.delete(url);
-  advance();
+  if (!controller.signal.aborted) deliver(url);
+  loading.delete(url);
+  forgetOldest();
+  startLoads();
 }
 
-function settle(url) {
-  for (const [image, own] of wanted) {
-    if (own !== url) continue;
-    wanted.delete(image);
+function deliver(url) {
+  for (const [image, wantedUrl] of waiting) {
+    if (wantedUrl !== url) continue;
+    waiting.delete(image);
     if (loaded.has(url)) image.src = loaded.get(url);
     image.classList.toggle("missing", !image.src);
   }
+}
+
+function forgetOldest() {
+  if (loaded.size <= KEPT) return;
+  const [[url, blobUrl]] = loaded;
+  loaded.delete(url);
+  URL.revokeObjectURL(blobUrl);
 }

@@ -1,67 +1,91 @@
 // The keyboard shortcuts, and the dialog that lists them.
 
 import { $, make } from "./dom.js";
+import * as moments from "./moments.js";
 import * as player from "./player.js";
 import * as results from "./results.js";
-import * as selects from "./selects.js";
 import * as trim from "./trim.js";
 import * as viewer from "./viewer.js";
 
 const STEP_S = 2;
-const click = (id) => () => $(id).click();
+
+// Each shortcut has its keys as the dialog shows them, what it does, and a function for each key.
 const ANYWHERE = [
-  ["/", "Type a new query", { "/": () => ($("query").focus(), $("query").select()) }],
-  ["↑ ↓", "Go through the hits; Enter plays one", { ArrowUp: () => step(-1), ArrowDown: () => step(1) }],
-  ["S", "Add to the selects, or take out", { s: select }],
-  ["Alt ← →", "Move a select earlier or later", {}],
-  ["?", "Show these shortcuts", { "?": () => $("keys").showModal() }],
+  { keys: "/", does: "Type a new query", actions: { "/": focusQuery } },
+  {
+    keys: "↑ ↓",
+    does: "Go through the hits; Enter plays one",
+    actions: { ArrowUp: () => focusNextHit(-1), ArrowDown: () => focusNextHit(1) },
+  },
+  { keys: "S", does: "Add to the selects, or take out", actions: { s: toggleSelected } },
+  { keys: "Alt ← →", does: "Move a select earlier or later", actions: {} }, // The tray handles these.
+  { keys: "?", does: "Show these shortcuts", actions: { "?": () => $("keys").showModal() } },
 ];
 const IN_PLAYER = [
-  ["Space", "Play or pause", { " ": player.toggle }],
-  ["← →", `Back or on by ${STEP_S} seconds`, { ArrowLeft: () => player.seek(player.now() - STEP_S), ArrowRight: () => player.seek(player.now() + STEP_S) }],
-  [", .", "Back or on by a frame", { ",": () => stepFrame(-1), ".": () => stepFrame(1) }],
-  ["I O", "Start or end the moment at this frame", { i: () => trim.mark("start_s"), o: () => trim.mark("end_s") }],
-  ["R", "Play the moment again", { r: player.again }],
-  ["M", "More like this frame", { m: click("similar") }],
-  ["Esc", "Close the player", { Escape: click("close") }],
+  { keys: "Space", does: "Play or pause", actions: { " ": player.toggle } },
+  {
+    keys: "← →",
+    does: `Back or on by ${STEP_S} seconds`,
+    actions: { ArrowLeft: () => skip(-STEP_S), ArrowRight: () => skip(STEP_S) },
+  },
+  { keys: ", .", does: "Back or on by a frame", actions: { ",": () => stepFrame(-1), ".": () => stepFrame(1) } },
+  { keys: "I O", does: "Start or end the moment at this frame", actions: { i: trim.markIn, o: trim.markOut } },
+  { keys: "N", does: "Begin another piece of this hit", actions: { n: () => moments.openAnotherPiece() } },
+  { keys: "R", does: "Play the moment again", actions: { r: player.playAgain } },
+  { keys: "M", does: "More like this frame", actions: { m: () => $("similar").click() } },
+  { keys: "Esc", does: "Close the player", actions: { Escape: viewer.close } },
 ];
 
+const skip = (seconds) => player.seek(player.now() + seconds);
 const stepFrame = (frames) => player.seek(player.now() + frames * player.frameSeconds(), false);
 
-function step(by) {
-  const stops = [$("query"), ...results.openers()];
+function focusQuery() {
+  $("query").focus();
+  $("query").select();
+}
+
+/** From the card with the focus, or else from the one in the player. The query comes before the first. */
+function focusNextHit(direction) {
+  const stops = [$("query"), ...results.openButtons()];
   const focused = document.activeElement.closest(".card")?.querySelector(".open") ?? document.activeElement;
-  const from = stops.includes(focused) ? stops.indexOf(focused) : stops.findIndex((stop) => stop.ariaCurrent === "true");
-  stops[Math.max(0, from) + by]?.focus();
+  const from = stops.includes(focused) ? focused : (results.currentButton() ?? $("query"));
+  stops[stops.indexOf(from) + direction]?.focus();
 }
 
-/** The hit with the focus, or else the one in the player. That one counts as it is trimmed. */
-function select() {
-  const [focused, open] = [results.hitAt(document.activeElement), viewer.current()];
-  const moment = focused && focused.key !== open?.key ? focused : open;
-  if (moment) selects.toggle(moment);
+/** The hit with the focus, or else the moment in the player, which may be another piece of that hit. */
+function toggleSelected() {
+  const focused = results.momentAt(document.activeElement);
+  const open = moments.current();
+  const isAnotherHit = focused && focused.id !== moments.hitIdOf(open?.id ?? "");
+  const moment = isAnotherHit ? focused : open;
+  if (moment) moments.toggleSelected(moment);
 }
 
-/** Whether the element has a use of its own for the key. */
-function keeps(target, key) {
-  if (target === $("query")) return key !== "ArrowDown";
-  if (target.matches("select, input:not([type=checkbox], [type=range])")) return true;
-  return key === " " && target.matches("button, [type=checkbox]") && !target.matches(".open, #viewer button");
+/** Whether the focused element has a use of its own for the key. */
+function isUsedBy(element, key) {
+  if (element === $("query")) return key !== "ArrowDown";
+  if (element.matches("select, input:not([type=checkbox], [type=range])")) return true;
+  // Space presses a button, but on a card or a select it plays and pauses.
+  return key === " " && element.matches("button:not(.open), [type=checkbox]");
 }
 
 document.addEventListener("keydown", (event) => {
   const key = event.key?.length === 1 ? event.key.toLowerCase() : event.key;
   if (event.defaultPrevented || event.ctrlKey || event.metaKey || event.altKey) return;
-  if (document.querySelector("dialog[open]") || keeps(event.target, key)) return;
-  const action = [...ANYWHERE, ...(viewer.current() ? IN_PLAYER : [])].map((shortcut) => shortcut[2][key]).find(Boolean);
-  if (!action) return;
+  if (document.querySelector("dialog[open]") || isUsedBy(event.target, key)) return;
+  const shortcuts = moments.current() ? [...ANYWHERE, ...IN_PLAYER] : ANYWHERE;
+  const shortcut = shortcuts.find(({ actions }) => key in actions);
+  if (!shortcut) return;
   event.preventDefault();
-  action();
+  shortcut.actions[key]();
 });
 // Firefox presses a button when Space is let go.
-document.addEventListener("keyup", (event) => event.key === " " && viewer.current() && !keeps(event.target, " ") && event.preventDefault());
+document.addEventListener("keyup", (event) => {
+  if (event.key === " " && moments.current() && !isUsedBy(event.target, " ")) event.preventDefault();
+});
 
 $("show-keys").addEventListener("click", () => $("keys").showModal());
-for (const [keys, meaning] of [...ANYWHERE, ...IN_PLAYER]) {
-  $("keys").querySelector("dl").append(make("dt", {}, ...keys.split(" ").map((key) => make("kbd", {}, key))), make("dd", {}, meaning));
+for (const { keys, does } of [...ANYWHERE, ...IN_PLAYER]) {
+  const keyCaps = keys.split(" ").map((key) => make("kbd", {}, key));
+  $("keys").querySelector("dl").append(make("dt", {}, ...keyCaps), make("dd", {}, does));
 }

@@ -1,103 +1,82 @@
-// What the library holds and what is being indexed, and the dialog that adds and forgets folders.
+// What the library holds and what is being indexed. The server is asked every few seconds.
 
-import { get, request } from "./api.js";
-import { $, counted, fileName, icon, make, setCount } from "./dom.js";
+import { apiUrl, getJson } from "./api.js";
+import { $, make, showText } from "./dom.js";
+import { counted, fileName } from "./text.js";
+import * as tracks from "./tracks.js";
 
-const TRACKS = { picture: "Picture", speech: "Speech", text: "On-screen text" };
-const SKIPPED_SHOWN = 200;
-let timer, browsing, drawn;
+const BUSY_POLL_MS = 1000;
+const IDLE_POLL_MS = 3000;
+let timer;
+let contents = null; // as JSON, to tell when they change
 
-/** It sends `change` when there is more or less to search, or the server is back. `detail` marks the first news. */
+/** It sends `status` after each answer, and `change` when there is more or less to search, or the server is back. */
 export const changes = new EventTarget();
 export let status = null;
-export const isIndexing = () => Boolean(status?.working) || Object.values(status?.pending ?? {}).some(Boolean);
+export let trouble = "";
 
 export async function poll() {
-  const contents = () => JSON.stringify([status?.videos, status?.hours, status?.pending, status?.folders.length, $("trouble").hidden]);
-  const [before, isFirst] = [contents(), !status && $("trouble").hidden];
-  let trouble;
   try {
-    status = await get("/api/status");
-    trouble = status.problem;
+    status = await getJson(apiUrl("status"));
+    trouble = status.problem ?? "";
     draw();
+    changes.dispatchEvent(new Event("status"));
   } catch (error) {
-    trouble = !$("sign-in").open && error.message;
+    trouble = $("sign-in").open ? "" : error.message;
   }
-  Object.assign($("trouble"), { textContent: trouble || "", hidden: !trouble });
-  if (contents() !== before) changes.dispatchEvent(new CustomEvent("change", { detail: isFirst }));
+  showText($("trouble"), trouble);
+
+  const before = contents;
+  contents = JSON.stringify([status?.videos, status?.hours, status?.pending, status?.folders.length, trouble]);
+  if (before !== null && contents !== before) changes.dispatchEvent(new Event("change"));
+
   clearTimeout(timer);
-  if (!document.hidden) timer = setTimeout(poll, isIndexing() || trouble || $("library").open ? 1000 : 3000);
+  const isBusy = isIndexing() || trouble || $("library").open;
+  if (!document.hidden) timer = setTimeout(poll, isBusy ? BUSY_POLL_MS : IDLE_POLL_MS);
 }
 
-const hours = (value) => (value < 1 ? `${Math.max(1, Math.round(60 * value))} min` : `${value.toFixed(value < 10 ? 1 : 0)} h`);
-const size = (of) => (of.videos ? `${counted(of.videos, "video")} · ${hours(of.hours)}` : "No videos yet");
+/** Of the library, or of one of its folders. */
+export function sizeText({ videos, hours }) {
+  if (!videos) return "No videos yet";
+  const length = hours < 1 ? `${Math.max(1, Math.round(60 * hours))} min` : `${hours.toFixed(hours < 10 ? 1 : 0)} h`;
+  return `${counted(videos, "video")} · ${length}`;
+}
+
+const isIndexing = () => Boolean(status?.working) || Object.values(status?.pending ?? {}).some(Boolean);
 
 function draw() {
-  const { working, pending, folders, skipped } = status;
-  const waiting = Math.max(...Object.values(pending));
-  $("summary").textContent = status.videos ? size(status) : "Library";
-  setCount($("show-library"), skipped.length);
-  $("show-library").title = skipped.length ? `${counted(skipped.length, "file")} could not be read in full` : "";
-  $("indexing").hidden = !isIndexing();
-  $("indexing").textContent = waiting ? `Indexing · ${counted(waiting, "video")} to go` : "Indexing";
-  const total = Math.max(status.videos + pending.picture, waiting);
-  const bar = (label, value, note) => make("label", {}, make("span", {}, label), make("progress", { value }), make("small", {}, note));
-  const bars = Object.entries(TRACKS).map(([track, label]) => bar(label, 1 - pending[track] / (total || 1), pending[track] ? `${pending[track]} to go` : "done"));
-  if (working) bars.push(bar(fileName(working.path), working.share, (TRACKS[working.track] ?? working.track).toLowerCase()));
-  $("progress").replaceChildren(...(isIndexing() ? bars : []));
-
-  if (drawn === (drawn = JSON.stringify([folders, skipped]))) return; // Or a button would lose the focus.
-  $("known-folders").replaceChildren(...folders.map(({ path }) => make("option", { value: path })));
-  $("folders").replaceChildren(...folders.map(folderRow));
-  $("skipped-heading").hidden = !skipped.length;
-  $("skipped-heading").textContent = `${counted(skipped.length, "file")} skipped, or read in part`;
-  const rows = skipped.slice(0, SKIPPED_SHOWN).map(({ path, reason }) => make("li", {}, make("div", {}, make("b", {}, path), make("small", {}, reason))));
-  if (skipped.length > rows.length) rows.push(make("li", {}, "“mamba-vmr status --json” lists the others."));
-  $("skipped").replaceChildren(...rows);
+  const skipped = status.skipped.length;
+  $("summary").textContent = status.videos ? sizeText(status) : "Library";
+  showText($("show-library").querySelector(".count"), skipped);
+  $("show-library").title = skipped ? `${counted(skipped, "file")} could not be read in full` : "";
+  showText($("indexing"), isIndexing() && indexingText());
+  $("progress").replaceChildren(...(isIndexing() ? progressBars() : []));
 }
 
-function folderRow(folder) {
-  const forget = ({ currentTarget: button }) => {
-    if (button.classList.toggle("error")) button.textContent = "Really forget?";
-    else edit(`/api/folders?${new URLSearchParams({ path: folder.path })}`, { method: "DELETE" });
-  };
-  return make(
-    "li",
-    {},
-    make("div", {}, make("b", {}, folder.path), make("small", {}, size(folder))),
-    folder.offline && make("span", { class: "badge warn" }, "offline"),
-    make("button", { class: "bare", title: "Stop searching this folder. Its files stay as they are.", onclick: forget }, "Forget"),
-  );
+/** It counts the track that is being worked on, since the others stand still meanwhile. */
+function indexingText() {
+  const { working, pending } = status;
+  const name = working?.track ?? Object.keys(pending).find((track) => pending[track] > 0);
+  const parts = [`Indexing ${tracks.named(name).title.toLowerCase()}`];
+  if (working) parts.push(`${fileName(working.path)}, ${Math.floor(100 * working.share)}%`);
+  if (pending[name]) parts.push(`${counted(pending[name], "video")} to go`);
+  return parts.join(" · ");
 }
 
-async function edit(url, options) {
-  $("path-error").textContent = await request(url, options).then(() => "", (error) => error.message);
-  await poll();
-  return !$("path-error").textContent;
+function progressBars() {
+  const { working, pending, videos } = status;
+  const total = Math.max(1, videos + pending.picture, ...Object.values(pending));
+  const bars = Object.entries(pending).map(([name, waiting]) => {
+    return makeBar(tracks.named(name).title, 1 - waiting / total, waiting ? `${waiting} to go` : "done");
+  });
+  if (working) bars.push(makeBar(fileName(working.path), working.share, tracks.named(working.track).title));
+  return bars;
 }
 
-/** Lists the folders in `path`. Unless it `isTyped`, the box is set to it. */
-async function browse(path, isTyped = false) {
-  browsing?.abort();
-  const { signal } = (browsing = new AbortController());
-  const listing = await get(`/api/folders?${new URLSearchParams({ path })}`, { signal }).catch(() => null);
-  if (signal.aborted) return;
-  if (listing && !isTyped) $("path").value = listing.path;
-  const button = (folder) => make("button", { class: "bare", onclick: () => (browse(folder), $("path").focus()) }, icon("folder"), make("span", {}, fileName(folder)));
-  $("subfolders").replaceChildren(...(listing?.folders ?? []).map((folder) => make("li", {}, button(folder))));
+function makeBar(label, value, note) {
+  return make("label", {}, make("span", {}, label), make("progress", { value }), make("small", {}, note));
 }
 
-function open() {
-  $("library").showModal();
-  browse($("path").value || "~");
-  poll();
-}
-
-for (const id of ["show-library", "first-folder", "indexing"]) $(id).addEventListener("click", open);
-$("path").addEventListener("input", () => browse($("path").value, true));
-$("parent").addEventListener("click", () => browse(`${$("path").value}/..`));
-$("add-folder").addEventListener("submit", async (event) => {
-  event.preventDefault();
-  await edit("/api/folders", { json: { path: $("path").value.trim() } });
+document.addEventListener("visibilitychange", () => {
+  if (!document.hidden) poll();
 });
-document.addEventListener("visibilitychange", () => document.hidden || poll());

@@ -1,55 +1,49 @@
-// The player: it plays a moment, stops at its end, and reaches all of its film.
+// The player: it plays the open moment, stops at its end, and reaches all of its video.
 
-import { get, videoUrl } from "./api.js";
-import { $, clamp, clock, setIcon } from "./dom.js";
+import { getJson, videoUrl } from "./api.js";
+import { $, clamp, setIcon, showText } from "./dom.js";
+import * as moments from "./moments.js";
 import { feed } from "./source.js";
+import { clock } from "./text.js";
 
+const ROUNDING_S = 0.001; // Times are rounded to milliseconds, so a start may lie just before its frame.
 const element = $("player");
-let moment = null;
 let video = null; // as the API describes it, once it has
-let loading = null;
+let loading = null; // the controller that ends the playback of this video
 let wanted = { seconds: 0, play: false }; // until the video is there
+let playedPart = null; // an event or a line that plays alone, in place of the whole moment
 let stopsAtEnd = false;
+let animation;
 
 /** It sends `time` whenever the position changes. */
 export const changes = new EventTarget();
 export const now = () => (video ? element.currentTime : wanted.seconds);
 export const frameSeconds = () => 1 / (video?.frame_rate ?? 25);
-export const duration = () => video?.duration_s ?? moment.duration_s;
+export const duration = () => video?.duration_s ?? moments.current().duration_s ?? moments.current().end_s;
 
-export function open(chosen, play) {
-  const isLoaded = video?.video_id === chosen.video_id;
-  moment = chosen;
-  load(chosen.start_s, play, isLoaded);
+/** The start of the frame that is nearest to `seconds`, to the millisecond. */
+export function nearestFrameTime(seconds) {
+  const firstFrame = video?.picture_start_s ?? 0;
+  const time = firstFrame + Math.round((seconds - firstFrame) / frameSeconds()) * frameSeconds();
+  return Math.round(1000 * time) / 1000;
+}
+
+/** The start of the frame that is on screen. */
+export const currentFrameTime = () => nearestFrameTime(now() - frameSeconds() / 2 + ROUNDING_S);
+
+/** Goes to the start of the open moment. */
+export function open(play) {
+  const moment = moments.current();
+  const isLoaded = video?.video_id === moment.video_id;
+  load(moment.start_s + ROUNDING_S, play, isLoaded);
 }
 
 export function close() {
   loading?.abort();
-  video = loading = null;
+  loading = null;
+  video = null;
   element.removeAttribute("src");
   element.load();
-}
-
-/** The file is asked for even if it `isLoaded`, since it may have been deleted or replaced. */
-async function load(seconds, play, isLoaded = false) {
-  if (!isLoaded) close();
-  const { signal } = (loading ??= new AbortController());
-  $("player-message").hidden = true;
-  seek(seconds, play);
-  try {
-    const described = await get(videoUrl(moment.video_id), { signal });
-    if (isLoaded) return;
-    video = described;
-    const fed = feed(element, video, wanted.seconds, signal);
-    if (wanted.play) element.play().catch(() => {});
-    await fed;
-  } catch (error) {
-    if (signal.aborted) return;
-    wanted = { seconds: now(), play: false };
-    close();
-    Object.assign($("player-message"), { textContent: error.message, hidden: false });
-    draw();
-  }
 }
 
 /** Without `play` it goes on as it was, playing or paused. */
@@ -57,56 +51,113 @@ export function seek(seconds, play) {
   seconds = clamp(seconds, 0, duration() - frameSeconds() / 2);
   if (!loading) return load(seconds, play);
   wanted = { seconds, play: play ?? wanted.play };
-  stopsAtEnd = seconds < moment.end_s - frameSeconds();
+  playedPart = null;
+  stopsAtEnd = isBeforeEnd(seconds);
   if (video) {
     element.currentTime = seconds;
-    if (play) element.play().catch(() => {}); // A newer choice interrupts it.
-    else if (play === false) element.pause();
+    if (play === true) startPlaying();
+    if (play === false) element.pause();
   }
   draw();
 }
 
+export const showFirstFrame = (span) => seek(span.start_s + ROUNDING_S, false);
+export const showLastFrame = (span) => seek(span.end_s - frameSeconds() / 2, false);
+export const playAgain = () => seek(moments.current().start_s + ROUNDING_S, true);
+
+/** Plays `span`, and stops at its end. */
+export function playAlone(span) {
+  seek(span.start_s + ROUNDING_S, true);
+  playedPart = span;
+  stopsAtEnd = true;
+}
+
 export function toggle() {
   if (!video) return seek(now(), !wanted.play);
-  stopsAtEnd = now() < moment.end_s - frameSeconds();
-  if (element.paused) element.play().catch(() => {});
+  stopsAtEnd = isBeforeEnd(now());
+  if (element.paused) startPlaying();
   else element.pause();
 }
 
-export const again = () => seek(moment.start_s, true);
+const playedSpan = () => playedPart ?? moments.current();
+const isBeforeEnd = (seconds) => seconds < playedSpan().end_s - frameSeconds();
+
+function startPlaying() {
+  element.play().catch(() => {}); // It is interrupted if another moment is opened.
+}
+
+/** The video is asked for even if it `isLoaded`, since it may have been deleted or replaced. */
+async function load(seconds, play, isLoaded = false) {
+  if (!isLoaded) close();
+  loading ??= new AbortController();
+  const { signal } = loading;
+  showText($("player-message"), "");
+  seek(seconds, play);
+  try {
+    const described = await getJson(videoUrl(moments.current().video_id), { signal });
+    if (isLoaded) return;
+    video = described;
+    if (!video.width) showText($("player-message"), "This recording has only sound.");
+    const feeding = feed(element, video, wanted.seconds, signal);
+    if (wanted.play) startPlaying();
+    await feeding;
+  } catch (error) {
+    if (signal.aborted) return;
+    wanted = { seconds: now(), play: false };
+    close();
+    showText($("player-message"), error.message);
+    draw();
+  }
+}
 
 function draw() {
+  const moment = moments.current();
   if (!moment) return;
   const isPlaying = video ? !element.paused : wanted.play;
-  $("time").textContent = `${clock(now())} / ${clock(duration()).slice(0, -2)}`;
-  Object.assign($("film"), { max: duration(), value: now() }).setAttribute("aria-valuetext", clock(now()));
-  for (const end of ["start_s", "end_s"]) $("film").style.setProperty(`--${end}`, moment[end] / duration());
-  $("screen").classList.toggle("waiting", Boolean(loading) && (element.readyState < element.HAVE_CURRENT_DATA || element.seeking));
+  const isWaiting = Boolean(loading) && (element.readyState < element.HAVE_CURRENT_DATA || element.seeking);
+  const wholeSeconds = clock(duration()).slice(0, -2);
+  $("time").textContent = `${clock(now())} / ${wholeSeconds}`;
+  $("film").max = duration();
+  $("film").value = now();
+  $("film").setAttribute("aria-valuetext", clock(now()));
+  $("film").style.setProperty("--start_s", moment.start_s / duration());
+  $("film").style.setProperty("--end_s", moment.end_s / duration());
+  $("screen").classList.toggle("waiting", isWaiting);
+  $("similar").disabled = video?.width === 0;
   $("play").setAttribute("aria-label", isPlaying ? "Pause" : "Play");
   setIcon($("play"), isPlaying ? "pause" : "play");
   changes.dispatchEvent(new Event("time"));
 }
 
-function watch() {
-  if (stopsAtEnd && video && !element.paused && now() >= moment.end_s - frameSeconds()) seek(moment.end_s - frameSeconds() / 2, false);
+function stopAtEndAndDraw() {
+  const isPlaying = video && moments.current() && !element.paused;
+  if (stopsAtEnd && isPlaying && !isBeforeEnd(now())) showLastFrame(playedSpan());
   draw();
 }
 
-// `timeupdate` comes too seldom to stop on a frame, and animation frames do not come in a hidden tab.
-let animation;
-element.addEventListener("play", function everyFrame() {
+// `timeupdate` comes too seldom to stop on a frame, and animation frames do not come in a hidden tab. So both are used.
+function followEveryFrame() {
   cancelAnimationFrame(animation);
-  watch();
-  if (!element.paused) animation = requestAnimationFrame(everyFrame);
-});
-for (const name of ["timeupdate", "pause", "seeked", "waiting", "loadeddata", "canplay"]) element.addEventListener(name, watch);
-element.addEventListener("volumechange", () => {
+  stopAtEndAndDraw();
+  if (!element.paused) animation = requestAnimationFrame(followEveryFrame);
+}
+
+element.addEventListener("play", followEveryFrame);
+for (const name of ["timeupdate", "pause", "seeked", "waiting", "loadeddata", "canplay"]) {
+  element.addEventListener(name, stopAtEndAndDraw);
+}
+moments.changes.addEventListener("change", draw);
+
+element.addEventListener("click", toggle);
+$("play").addEventListener("click", toggle);
+$("again").addEventListener("click", playAgain);
+$("film").addEventListener("input", () => seek(Number($("film").value)));
+$("mute").addEventListener("click", () => {
+  element.muted = !element.muted;
   setIcon($("mute"), element.muted ? "muted" : "sound");
   $("mute").setAttribute("aria-pressed", element.muted);
 });
-element.addEventListener("click", toggle);
-$("play").addEventListener("click", toggle);
-$("again").addEventListener("click", again);
-$("mute").addEventListener("click", () => (element.muted = !element.muted));
-$("full").addEventListener("click", () => (document.fullscreenElement ? document.exitFullscreen() : $("screen").requestFullscreen()));
-$("film").addEventListener("input", () => seek(Number($("film").value)));
+$("full").addEventListener("click", () => {
+  if (document.fullscreenElement) document.exitFullscreen();
+  else $("screen").requestFullscreen();
+});

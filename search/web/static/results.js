@@ -1,89 +1,154 @@
-// The grid of hits.
+// The grid of hits. Each card shows one moment.
 
-import { $, clamp, clock, fileName, folderOf, icon, length, make } from "./dom.js";
-import { kindLabel, kindsOf, linesOf, verdict } from "./evidence.js";
+import { $, clamp, icon, make } from "./dom.js";
+import { linesOf, scoreBadge, supportingTracks, trackLabel } from "./evidence.js";
 import { dropFrames, showFrame } from "./frames.js";
+import * as moments from "./moments.js";
 import * as selects from "./selects.js";
+import { clock, counted, fileName, lengthText, shortFolder } from "./text.js";
 
 const SCRUB_STEPS = 12;
-const TILES = 4;
-let cards = new Map();
+const MOST_TILES = 4;
+let cards = new Map(); // each moment, and its card
 
-export const hits = () => [...cards.keys()];
-export const openers = () => [...$("results").querySelectorAll(".open")];
-export const hitAt = (element) => hits().find((hit) => cards.get(hit).contains(element));
+export const shownMoments = () => [...cards.keys()];
+export const openButtons = () => [...$("results").querySelectorAll(".open")];
+export const currentButton = () => $("results").querySelector('.open[aria-current="true"]');
+export const momentAt = (element) => shownMoments().find((moment) => cards.get(moment).contains(element));
 
-/** `on` has `choose(hit)` and `similar(video_id, seconds)`. */
-export function show(found, on) {
+/** `actions` has `open(moment)` and `searchLike(videoId, seconds)`. */
+export function show(hits, actions) {
   dropFrames($("results"));
-  const paths = [...new Set(found.map((hit) => hit.video))];
-  cards = new Map(found.map((hit) => [hit, card(hit, folderOf(hit.video, paths), on)]));
-  $("hits").replaceChildren(...found.filter((hit) => !hit.weak).map((hit) => cards.get(hit)));
-  $("weak-hits").replaceChildren(...found.filter((hit) => hit.weak).map((hit) => cards.get(hit)));
-  $("weak-heading").hidden = !found.some((hit) => hit.weak);
-  $("results").dataset.tiles = Math.min(TILES, found[0]?.events.length ?? 1);
-  showTicks();
+  $("hits").replaceChildren();
+  $("weak-hits").replaceChildren();
+  cards = new Map();
+  const paths = [...new Set(hits.map((hit) => hit.video))];
+  for (const hit of hits) {
+    const moment = moments.fromHit(hit);
+    const card = makeCard(hit, moment, shortFolder(hit.video, paths), actions);
+    cards.set(moment, card);
+    $(hit.weak ? "weak-hits" : "hits").append(card);
+  }
+  $("weak-heading").hidden = !hits.some((hit) => hit.weak);
+  $("results").dataset.tiles = clamp(hits[0]?.events.length ?? 1, 1, MOST_TILES);
+  update();
+  setTabStop((currentButton() ?? openButtons()[0])?.closest(".card"));
 }
 
-export function mark(key, scrolls = true) {
-  for (const [hit, element] of cards) {
-    element.querySelector(".open").setAttribute("aria-current", hit.key === key);
-    if (scrolls && hit.key === key) element.scrollIntoView({ block: "nearest" });
+export function scrollToCurrent() {
+  const card = currentButton()?.closest(".card");
+  if (!card) return;
+  card.scrollIntoView({ block: "nearest" });
+  setTabStop(card);
+}
+
+/** Shows each moment as it is now: trimmed, selected, open. */
+function update() {
+  const openId = moments.hitIdOf(moments.current()?.id ?? "");
+  const furtherPieces = Map.groupBy(
+    selects.all().filter(({ id }) => id !== moments.hitIdOf(id)),
+    ({ id }) => moments.hitIdOf(id),
+  );
+  for (const [found, card] of cards) {
+    const moment = moments.latest(found);
+    const pieces = furtherPieces.get(moment.id)?.length;
+    const labels = [
+      clock(moment.start_s),
+      lengthText(moment.end_s - moment.start_s),
+      moments.isTrimmed(moment) && "trimmed",
+      pieces && `+${counted(pieces, "piece")}`,
+    ];
+    card.querySelector(".when").textContent = labels.filter(Boolean).join(" · ");
+    card.querySelector(".open").setAttribute("aria-current", moment.id === openId);
+    card.querySelector("input").checked = moments.isSelected(moment);
   }
 }
 
-function showTicks() {
-  for (const [hit, element] of cards) element.querySelector("input").checked = selects.has(hit);
+/** Tab stops at one card only, so that the player is near. The arrow keys go through the others. */
+function setTabStop(chosenCard) {
+  for (const card of cards.values()) {
+    for (const control of card.querySelectorAll("button, input")) control.tabIndex = card === chosenCard ? 0 : -1;
+  }
 }
 
-function card(hit, folder, on) {
+function makeCard(hit, moment, folder, actions) {
   const name = fileName(hit.video);
-  const tiles = hit.events.slice(0, TILES).map((event, index) => tile(hit, event, index));
-  const [line] = linesOf(hit);
-  const copies = hit.copies.length && `+${hit.copies.length} ${hit.copies.length > 1 ? "copies" : "copy"}`;
-  const opener = make(
+  const copies = hit.copies.length > 0 && `+${counted(hit.copies.length, "copy", "copies")}`;
+  const allPaths = [hit.video, ...hit.copies].join("\n");
+  const [firstLine] = linesOf(moment.evidence);
+  const { missing } = moment.evidence;
+  const openButton = make(
     "button",
-    { class: "open", onclick: () => on.choose(hit) },
-    make("span", { class: "tiles" }, ...tiles, make("span", { class: "when" }, `${clock(hit.start_s)} · ${length(hit.end_s - hit.start_s)}`)),
+    { class: "open", onclick: () => actions.open(moment) },
+    make("span", { class: "tiles" }, ...makeTiles(moment), make("span", { class: "when" })),
     make("span", { class: "line", title: hit.video }, make("b", {}, name)),
-    make("span", { class: "line quiet", title: [hit.video, ...hit.copies].join("\n") }, make("span", { class: "folder" }, folder), copies),
-    make(
-      "span",
-      { class: "line why" },
-      hit.offline && make("span", { class: "badge warn" }, "offline"),
-      ...kindsOf(hit).map(kindLabel),
-      !kindsOf(hit).length && make("span", { class: "quiet" }, "Nearest"),
-      verdict(hit),
-    ),
-    line && make("q", {}, line.text),
+    make("span", { class: "line quiet", title: allPaths }, make("span", { class: "folder" }, folder), copies),
+    makeReasons(hit, moment.evidence),
+    missing.length > 0 && make("span", { class: "line quiet lacks" }, `Not found: ${missing.join(", ")}`),
+    firstLine && make("q", { dir: "auto" }, firstLine.text),
   );
-  const tick = make("input", { type: "checkbox", "aria-label": `Select ${name} at ${clock(hit.start_s)}`, onchange: () => selects.toggle(hit) });
-  const similar = make(
+  const tick = make("input", {
+    type: "checkbox",
+    "aria-label": `Select ${name} at ${clock(hit.start_s)}`,
+    onchange: () => moments.toggleSelected(moment),
+  });
+  const similarButton = make(
     "button",
-    { class: "similar", "aria-label": "More like this", title: "More like this", onclick: () => on.similar(hit.video_id, hit.events[0].at_s) },
+    {
+      class: "similar",
+      "aria-label": "More like this",
+      title: "More like this",
+      onclick: () => actions.searchLike(hit.video_id, moments.posterTime(moments.latest(moment))),
+    },
     icon("search"),
   );
-  return make("li", { class: hit.weak ? "card weak" : "card" }, opener, make("label", { class: "tick", title: "Select (S)" }, tick, icon("tick")), similar);
+  const tickLabel = make("label", { class: "tick", title: "Select (S)" }, tick, icon("tick"));
+  return make("li", { class: hit.weak ? "card weak" : "card" }, openButton, tickLabel, similarButton);
 }
 
-/** The frame that matches an event. Under the pointer it runs through the event's part of the moment. */
-function tile(hit, event, index) {
+function makeReasons(hit, evidence) {
+  const labels = supportingTracks(evidence).map(trackLabel);
+  return make(
+    "span",
+    { class: "line why" },
+    hit.offline && make("span", { class: "badge warn" }, "offline"),
+    ...(labels.length ? labels : [make("span", { class: "quiet" }, "Nearest")]),
+    scoreBadge(evidence),
+  );
+}
+
+/** A tile for each event of the query. A search by a picture alone has no events. */
+function makeTiles(moment) {
+  const { events } = moment.evidence;
+  if (events.length <= 1) return [makeTile(moment.video_id, moment, moments.posterTime(moment))];
+  return events.slice(0, MOST_TILES).map((event, index) => {
+    const tile = makeTile(moment.video_id, event, event.at_s);
+    const text = event.found ? event.text : `not found: ${event.text}`;
+    tile.append(make("span", { class: "label" }, `${index + 1}  ${text}`));
+    tile.classList.toggle("absent", !event.found);
+    return tile;
+  });
+}
+
+/** It shows the frame at `posterTime`. Under the pointer it runs through `span`. */
+function makeTile(videoId, span, posterTime) {
   const image = make("img", { alt: "", draggable: false });
-  const several = hit.events.length > 1;
-  const label = several && make("span", { class: "label" }, `${index + 1}  ${event.found ? "" : "not found: "}${event.text}`);
-  const element = make("span", { class: several && !event.found ? "tile absent" : "tile" }, image, label);
-  const rest = () => showFrame(image, hit.video_id, event.at_s);
-  element.addEventListener("pointermove", ({ clientX, pointerType }) => {
+  const tile = make("span", { class: "tile" }, image);
+  tile.addEventListener("pointermove", ({ clientX, pointerType }) => {
     if (pointerType === "touch") return;
-    const box = element.getBoundingClientRect();
+    const box = tile.getBoundingClientRect();
     const step = clamp(Math.floor((SCRUB_STEPS * (clientX - box.left)) / box.width), 0, SCRUB_STEPS - 1);
     const share = (step + 0.5) / SCRUB_STEPS;
-    element.style.setProperty("--share", share);
-    showFrame(image, hit.video_id, event.start_s + share * (event.end_s - event.start_s));
+    tile.style.setProperty("--share", share);
+    showFrame(image, videoId, span.start_s + share * (span.end_s - span.start_s));
   });
-  element.addEventListener("pointerleave", rest);
-  rest();
-  return element;
+  tile.addEventListener("pointerleave", () => showFrame(image, videoId, posterTime));
+  showFrame(image, videoId, posterTime);
+  return tile;
 }
 
-selects.changes.addEventListener("change", showTicks);
+moments.changes.addEventListener("change", update);
+$("results").addEventListener("focusin", ({ target }) => {
+  const card = target.closest(".card");
+  if (card) setTabStop(card);
+});

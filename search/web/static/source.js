@@ -1,27 +1,30 @@
 // Feeds a <video>: with the file itself if the browser plays it, and otherwise with a stream that the server makes.
-// Either way `currentTime` is the film's own, and setting it goes anywhere in the film.
+// Either way `currentTime` is the video's own, and setting it goes anywhere in the video.
 
 import { request, videoUrl } from "./api.js";
 import { nextEvent } from "./dom.js";
 
-const AHEAD_S = 20;
-const REACH_S = 3; // A stream that is this near the wanted time gets there sooner than a new one.
+const BUFFER_AHEAD_S = 20;
+const NEAR_S = 3; // A stream that is this near the wanted time gets there sooner than a new one.
 const SETTLE_MS = 120; // Of several seeks in a row, only the last starts a stream.
 const Source = globalThis.MediaSource ?? globalThis.ManagedMediaSource;
 
-/** Plays `video`, as the API describes it, until `signal` aborts. It rejects when every way has failed. */
+/** Plays `video`, as the API describes it, from `seconds` until `signal` aborts. It rejects if every way fails. */
 export async function feed(element, video, seconds, signal) {
-  const accepted = Object.keys(video.codecs).filter((name) => Source.isTypeSupported(`video/mp4; codecs="${video.codecs[name]}"`));
-  const ways = [(own) => stream(element, video, accepted, own), (own) => stream(element, video, [], own)];
-  if (video.direct) ways.unshift(() => new Promise(() => (element.src = videoUrl(video.video_id, "file"))));
+  const isDecoded = (name) => Source.isTypeSupported(`video/mp4; codecs="${video.codecs[name]}"`);
+  const decodedCodecs = Object.keys(video.codecs).filter(isDecoded);
+  const asFile = () => playFile(element, video);
+  const remuxed = (stop) => new StreamPlayer(element, video, decodedCodecs, stop).play();
+  const transcoded = (stop) => new StreamPlayer(element, video, [], stop).play();
+
   let wasPlaying = false;
-  for (const way of ways) {
+  for (const way of video.direct ? [asFile, remuxed, transcoded] : [remuxed, transcoded]) {
     const attempt = new AbortController();
-    const own = AbortSignal.any([signal, attempt.signal]);
-    const failed = Promise.race([way(own), nextEvent(element, "error", own), nextEvent(signal, "abort")]);
+    const stop = AbortSignal.any([signal, attempt.signal]);
+    const ended = Promise.race([way(stop), nextEvent(element, "error", stop), nextEvent(signal, "abort")]);
     element.currentTime = seconds;
     if (wasPlaying) element.play().catch(() => {});
-    await failed.finally(() => attempt.abort());
+    await ended.finally(() => attempt.abort());
     if (signal.aborted) return;
     seconds = element.currentTime || seconds;
     wasPlaying = !element.paused;
@@ -29,75 +32,114 @@ export async function feed(element, video, seconds, signal) {
   throw new Error("This browser cannot play the video.");
 }
 
-async function stream(element, video, accepted, signal) {
-  const source = new Source();
-  element.disableRemotePlayback = true;
-  element.src = URL.createObjectURL(source);
-  await nextEvent(source, "sourceopen", signal);
-  URL.revokeObjectURL(element.src);
-  source.duration = video.duration_s;
-  let buffer, reading, timer;
-  let [from, reached] = [0, 0];
+/** It never settles, since the element reports its own errors. */
+function playFile(element, video) {
+  element.src = videoUrl(video.video_id, "file");
+  return new Promise(() => {});
+}
 
-  async function read(seconds, own) {
-    const response = await request(videoUrl(video.video_id, "stream", { start: seconds.toFixed(3), accept: accepted }), { signal: own });
-    buffer ??= source.addSourceBuffer(response.headers.get("Content-Type"));
-    if (source.readyState === "open") buffer.abort(); // The last stream may have ended in the middle of a fragment.
+/** Reads the server's stream into a MediaSource, and starts another one after a seek to what is not coming. */
+class StreamPlayer {
+  source = new Source();
+  buffer = null;
+  reading = null; // the controller that cancels the current stream
+  startedAt = 0;
+  bufferedTo = 0;
+  seekTimer;
+
+  constructor(element, video, acceptedCodecs, signal) {
+    Object.assign(this, { element, video, acceptedCodecs, signal });
+  }
+
+  /** It rejects if the server or the connection fails, and otherwise never settles. */
+  async play() {
+    const { element, signal } = this;
+    element.disableRemotePlayback = true;
+    element.src = URL.createObjectURL(this.source);
+    await nextEvent(this.source, "sourceopen", signal);
+    URL.revokeObjectURL(element.src);
+    this.source.duration = this.video.duration_s;
+    element.addEventListener("seeking", () => this.followSeek(), { signal });
+    element.addEventListener("loadedmetadata", () => this.followSeek(), { signal });
+    element.addEventListener("waiting", () => this.skipGap(), { signal });
+    return new Promise((_, reject) => {
+      this.fail = reject;
+      this.restart();
+    });
+  }
+
+  async restart() {
+    if (this.signal.aborted) return;
+    this.reading?.abort();
+    this.reading = new AbortController();
+    const signal = AbortSignal.any([this.signal, this.reading.signal]);
+    this.startedAt = this.bufferedTo = this.element.currentTime;
+    try {
+      await this.read(signal);
+    } catch (error) {
+      if (signal.aborted || this.element.error) return; // After an error of the element, `feed` tries the next way.
+      const isNetworkError = error instanceof TypeError;
+      this.fail(isNetworkError ? new Error("The video stopped arriving. Press play to try again.") : error);
+    }
+  }
+
+  async read(signal) {
+    const parameters = { start: this.startedAt.toFixed(3), accept: this.acceptedCodecs };
+    const response = await request(videoUrl(this.video.video_id, "stream", parameters), { signal });
+    this.buffer ??= this.source.addSourceBuffer(response.headers.get("Content-Type"));
+    // The last stream may have ended in the middle of a fragment.
+    if (this.source.readyState === "open") this.buffer.abort();
     const reader = response.body.getReader();
-    for (let chunk; !(chunk = await reader.read()).done; ) {
-      while (!appended(buffer, chunk.value)) await nextEvent(element, "timeupdate", own);
-      while (buffer.updating) await nextEvent(buffer, "updateend", own);
-      reached = bufferedUntil(buffer.buffered, Math.max(reached, element.currentTime)) ?? reached;
-      skipGap();
+    for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {
+      await this.append(chunk.value, signal);
+      this.bufferedTo = this.endOfRangeAt(Math.max(this.bufferedTo, this.element.currentTime)) ?? this.bufferedTo;
+      this.skipGap();
       // While nothing is read, the server does no work.
-      while (reached > element.currentTime + AHEAD_S) await nextEvent(element, "timeupdate", own);
+      while (this.bufferedTo > this.element.currentTime + BUFFER_AHEAD_S) {
+        await nextEvent(this.element, "timeupdate", signal);
+      }
     }
-    source.endOfStream();
+    this.source.endOfStream();
   }
 
-  // A film's first frame, or the first after damage, may come a little after the wanted time.
-  function skipGap() {
-    const [ranges, now] = [buffer.buffered, element.currentTime];
-    if (element.readyState > element.HAVE_CURRENT_DATA || bufferedUntil(ranges, now + 0.2)) return;
-    const next = rangesOf(ranges).find(([start]) => start > now);
-    if (next && next[0] < now + 1) element.currentTime = next[0];
+  async append(bytes, signal) {
+    for (;;) {
+      try {
+        this.buffer.appendBuffer(bytes);
+        break;
+      } catch (error) {
+        if (error.name !== "QuotaExceededError") throw error;
+        await nextEvent(this.element, "timeupdate", signal); // There is no room until more has been played.
+      }
+    }
+    while (this.buffer.updating) await nextEvent(this.buffer, "updateend", signal);
   }
 
-  return new Promise((_, reject) => {
-    function restart() {
-      reading?.abort();
-      reading = new AbortController();
-      const own = AbortSignal.any([signal, reading.signal]);
-      from = reached = element.currentTime;
-      read(from, own).catch((error) => {
-        // If the element has an error of its own, the next way is tried.
-        if (!own.aborted && !element.error) reject(error instanceof TypeError ? new Error("The video stopped arriving. Press play to try again.") : error);
-      });
-    }
-    function onSeek() {
-      clearTimeout(timer);
-      const now = element.currentTime;
-      const isComing = now >= from && now <= reached + REACH_S && (now >= reached || bufferedUntil(buffer.buffered, now));
-      if (isComing) element.dispatchEvent(new Event("timeupdate"));
-      else timer = setTimeout(() => signal.aborted || restart(), SETTLE_MS);
-    }
-    element.addEventListener("seeking", onSeek, { signal });
-    element.addEventListener("loadedmetadata", onSeek, { signal });
-    element.addEventListener("waiting", () => buffer && skipGap(), { signal });
-    restart();
-  });
+  followSeek() {
+    clearTimeout(this.seekTimer);
+    const now = this.element.currentTime;
+    const isJustAhead = this.bufferedTo <= now && now <= this.bufferedTo + NEAR_S;
+    const isAlreadyRead = this.startedAt <= now && now < this.bufferedTo && this.endOfRangeAt(now) !== undefined;
+    if (isJustAhead || isAlreadyRead) this.element.dispatchEvent(new Event("timeupdate")); // This wakes `read`.
+    else this.seekTimer = setTimeout(() => this.restart(), SETTLE_MS);
+  }
+
+  /** A video's first frame, or the first after damage, may come a little after the wanted time. */
+  skipGap() {
+    const { element } = this;
+    const now = element.currentTime;
+    if (element.readyState > element.HAVE_CURRENT_DATA || this.endOfRangeAt(now + 0.2)) return;
+    const next = this.bufferedRanges().find(({ start }) => start > now);
+    if (next && next.start < now + 1) element.currentTime = next.start;
+  }
+
+  bufferedRanges() {
+    const ranges = this.buffer?.buffered ?? [];
+    const rangeAt = (_, index) => ({ start: ranges.start(index), end: ranges.end(index) });
+    return Array.from({ length: ranges.length }, rangeAt);
+  }
+
+  endOfRangeAt(seconds) {
+    return this.bufferedRanges().find(({ start, end }) => start <= seconds + 0.1 && seconds <= end)?.end;
+  }
 }
-
-/** False if the browser has no room until more has been played. */
-function appended(buffer, bytes) {
-  try {
-    buffer.appendBuffer(bytes);
-    return true;
-  } catch (error) {
-    if (error.name !== "QuotaExceededError") throw error;
-    return false;
-  }
-}
-
-const rangesOf = (ranges) => Array.from({ length: ranges.length }, (_, index) => [ranges.start(index), ranges.end(index)]);
-const bufferedUntil = (ranges, seconds) => rangesOf(ranges).find(([start, end]) => start <= seconds + 0.1 && seconds <= end)?.[1];

@@ -1,85 +1,149 @@
-// The strip under the player: how well the video matches around the moment, and a handle on each of its ends.
+// The strip under the player: how well the video matches around the moment, its events, and a handle on each end.
 
-import { $, clamp, clock, length } from "./dom.js";
+import { $, clamp, make } from "./dom.js";
+import * as moments from "./moments.js";
 import * as player from "./player.js";
+import { clock, lengthText } from "./text.js";
 
+const LEAST_MARGIN_S = 4;
 const strip = $("timeline");
-let moment, onTrim, first, last;
+let visible = { start_s: 0, end_s: 1 }; // the part of the video that the strip shows
+let dragged = null; // the span while a handle is held; the moment is trimmed when it is let go
 
-/** It changes `chosen` in place, and then calls `changed`. */
-export function open(chosen, changed) {
-  [moment, onTrim] = [chosen, changed];
-  fit();
+/** Starts the moment at the frame on screen. If that lies past its end, it keeps its length. */
+export function markIn() {
+  const moment = moments.current();
+  const start = player.currentFrameTime();
+  const isPastEnd = start > moment.end_s - player.frameSeconds() / 2;
+  const span = isPastEnd ? withEnd({ start_s: 0 }, start + moment.end_s - moment.start_s) : moment;
+  moments.trim(withStart(span, start));
 }
 
-/** Moves `start_s` or `end_s` to the frame on screen, which stays within the moment. If they cross, it keeps its length. */
-export function mark(end) {
-  const [frame, seconds] = [player.frameSeconds(), moment.end_s - moment.start_s];
-  const at = (Math.floor(player.now() / frame + 0.05) + (end === "end_s")) * frame;
-  if (end === "start_s" && at >= moment.end_s - frame / 2) move("end_s", at + seconds);
-  if (end === "end_s" && at <= moment.start_s + frame / 2) move("start_s", at - seconds);
-  move(end, at);
-  finish();
+/** Ends the moment after the frame on screen. If that lies before its start, it keeps its length. */
+export function markOut() {
+  const moment = moments.current();
+  const end = player.currentFrameTime() + player.frameSeconds();
+  const isBeforeStart = end < moment.start_s + player.frameSeconds() / 2;
+  const span = isBeforeStart ? withStart({ end_s: end }, end - (moment.end_s - moment.start_s)) : moment;
+  moments.trim(withEnd(span, end));
 }
 
-function move(end, seconds) {
-  const frame = player.frameSeconds();
-  const [low, high] = end === "start_s" ? [0, moment.end_s - frame] : [moment.start_s + frame, player.duration()];
-  moment[end] = Math.ceil(1000 * clamp(Math.round(seconds / frame) * frame, low, high) - 1e-6) / 1000;
+/** Shows the open moment in the middle of the strip. */
+export function fit() {
+  const { start_s, end_s, evidence } = moments.current();
+  const margin = Math.max(LEAST_MARGIN_S, 0.75 * (end_s - start_s));
+  visible = { start_s: Math.max(0, start_s - margin), end_s: Math.min(player.duration(), end_s + margin) };
+  drawCurve(evidence?.relevance ?? []);
+  drawEvents(evidence?.events ?? []);
   draw();
 }
 
-function drag(end, seconds) {
-  move(end, seconds);
-  player.seek(end === "start_s" ? moment.start_s : moment.end_s - player.frameSeconds() / 2, false);
+// A span keeps at least one frame, and stays within its video.
+
+function withStart({ end_s }, seconds) {
+  const start_s = player.nearestFrameTime(Math.min(seconds, end_s - player.frameSeconds()));
+  return { start_s: Math.max(0, start_s), end_s };
 }
 
-function finish() {
-  if (share(moment.start_s) < 0.03 || share(moment.end_s) > 0.97) fit();
-  onTrim();
+function withEnd({ start_s }, seconds) {
+  const end_s = player.nearestFrameTime(Math.max(seconds, start_s + player.frameSeconds()));
+  return { start_s, end_s: Math.min(player.duration(), end_s) };
 }
 
-function fit() {
-  const margin = Math.max(4, 0.75 * (moment.end_s - moment.start_s));
-  [first, last] = [Math.max(0, moment.start_s - margin), Math.min(player.duration(), moment.end_s + margin)];
-  const points = moment.relevance.map(([at, value]) => [share(at), 1 - 0.9 * value]);
-  $("curve").setAttribute("points", points.length ? [[points[0][0], 1], ...points, [points.at(-1)[0], 1]].join(" ") : "");
-  draw();
+/** The span with the end of `handle` at `seconds`. The player shows the frame at that end. */
+function moveHandle(handle, span, seconds) {
+  const isStart = handle.id === "start_s";
+  const moved = isStart ? withStart(span, seconds) : withEnd(span, seconds);
+  if (isStart) player.showFirstFrame(moved);
+  else player.showLastFrame(moved);
+  return moved;
 }
 
-const share = (seconds) => (seconds - first) / (last - first);
+/** Where a time lies on the strip, from 0 to 1. */
+const share = (seconds) => (seconds - visible.start_s) / (visible.end_s - visible.start_s);
 
 function secondsAt({ clientX }) {
   const box = strip.getBoundingClientRect();
-  return first + clamp((clientX - box.left) / box.width, 0, 1) * (last - first);
+  return visible.start_s + clamp((clientX - box.left) / box.width, 0, 1) * (visible.end_s - visible.start_s);
+}
+
+function drawCurve(relevance) {
+  const points = relevance.map(([seconds, value]) => [share(seconds), 1 - 0.9 * value]);
+  const outline = points.length ? [[points[0][0], 1], ...points, [points.at(-1)[0], 1]] : [];
+  $("curve").setAttribute("points", outline.join(" "));
+}
+
+function drawEvents(events) {
+  $("events").replaceChildren();
+  if (events.length < 2) return;
+  for (const [index, event] of events.entries()) {
+    const bar = make("span", { title: event.text }, String(index + 1));
+    bar.style.left = `${100 * share(event.start_s)}%`;
+    bar.style.right = `${100 - 100 * share(event.end_s)}%`;
+    $("events").append(bar);
+  }
 }
 
 function draw() {
-  for (const [end, button] of [["start_s", "mark-in"], ["end_s", "mark-out"]]) {
-    strip.style.setProperty(`--${end}`, share(moment[end]));
-    const values = { min: 0, max: player.duration(), now: moment[end], text: clock(moment[end]) };
-    for (const [name, value] of Object.entries(values)) $(end).setAttribute(`aria-value${name}`, value);
-    $(button).querySelector("b").textContent = clock(moment[end]);
-  }
-  $("length").textContent = length(moment.end_s - moment.start_s);
+  const span = dragged ?? moments.current();
+  drawEnd($("start_s"), $("mark-in"), span.start_s);
+  drawEnd($("end_s"), $("mark-out"), span.end_s);
+  $("length").textContent = lengthText(span.end_s - span.start_s);
+  $("untrim").hidden = !moments.isTrimmed(moments.current());
+  drawCursor();
+}
+
+function drawEnd(handle, button, seconds) {
+  strip.style.setProperty(`--${handle.id}`, share(seconds));
+  handle.setAttribute("aria-valuemin", 0);
+  handle.setAttribute("aria-valuemax", player.duration());
+  handle.setAttribute("aria-valuenow", seconds);
+  handle.setAttribute("aria-valuetext", clock(seconds));
+  button.querySelector("b").textContent = clock(seconds);
+}
+
+function drawCursor() {
   strip.style.setProperty("--now", clamp(share(player.now()), 0, 1));
 }
 
-strip.addEventListener("pointerdown", (down) => {
-  const end = down.target.matches(".handle") && down.target.id;
-  const follow = (event) => (end ? drag(end, secondsAt(event)) : player.seek(secondsAt(event)));
-  strip.setPointerCapture(down.pointerId);
-  if (!end) follow(down);
-  strip.onpointermove = follow;
-  strip.addEventListener("lostpointercapture", () => ((strip.onpointermove = null), end && finish()), { once: true });
+function followMoment() {
+  const moment = moments.current();
+  if (!moment || dragged) return;
+  const isNearEdge = share(moment.start_s) < 0.03 || share(moment.end_s) > 0.97;
+  if (isNearEdge) fit();
+  else draw();
+}
+
+function followPointer(event, handle) {
+  if (!moments.current()) return;
+  if (!handle) return player.seek(secondsAt(event));
+  dragged = moveHandle(handle, dragged ?? moments.current(), secondsAt(event));
+  draw();
+}
+
+strip.addEventListener("pointerdown", (event) => {
+  const handle = event.target.closest(".handle");
+  strip.setPointerCapture(event.pointerId);
+  strip.onpointermove = (move) => followPointer(move, handle);
+  if (!handle) followPointer(event, null);
+});
+strip.addEventListener("lostpointercapture", () => {
+  const span = dragged;
+  strip.onpointermove = null;
+  dragged = null;
+  if (span && moments.current()) moments.trim(span);
 });
 strip.addEventListener("keydown", (event) => {
-  const step = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
-  if (!step) return;
+  const direction = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+  if (!direction) return;
   event.preventDefault();
-  drag(event.target.id, moment[event.target.id] + step * (event.shiftKey ? 1 : player.frameSeconds()));
-  finish();
+  const handle = event.target;
+  const moment = moments.current();
+  const step = event.shiftKey ? 1 : player.frameSeconds();
+  moments.trim(moveHandle(handle, moment, moment[handle.id] + direction * step));
 });
-$("mark-in").addEventListener("click", () => mark("start_s"));
-$("mark-out").addEventListener("click", () => mark("end_s"));
-player.changes.addEventListener("time", () => moment && strip.style.setProperty("--now", clamp(share(player.now()), 0, 1)));
+$("mark-in").addEventListener("click", markIn);
+$("mark-out").addEventListener("click", markOut);
+$("untrim").addEventListener("click", moments.untrim);
+moments.changes.addEventListener("change", followMoment);
+player.changes.addEventListener("time", drawCursor);

@@ -1,85 +1,101 @@
-// The pane of the chosen moment: its name, player, trim, evidence and transcript.
+// The pane of the open moment: its name, player, trim, evidence and transcript.
 
-import { download, get, videoUrl } from "./api.js";
-import { $, clock, fileName, make, setIcon } from "./dom.js";
-import { kindLabel, linesOf, verdict } from "./evidence.js";
+import * as address from "./address.js";
+import { download, videoUrl } from "./api.js";
+import { $, make, setIcon } from "./dom.js";
+import { linesOf, scoreBadge, trackLabel, trackOfEvent } from "./evidence.js";
+import * as filters from "./filters.js";
+import * as moments from "./moments.js";
 import * as player from "./player.js";
-import * as selects from "./selects.js";
+import * as results from "./results.js";
+import { fileName, parentOf, spanText } from "./text.js";
+import * as transcript from "./transcript.js";
 import * as trim from "./trim.js";
 
-let moment = null;
-let reading = null;
-let lines = [];
+const smallScreen = matchMedia("(max-width: 899px), (max-height: 559px)");
 
-export const current = () => moment;
-
-/** If the hit is a select, it opens as it was trimmed. */
-export function open(hit, play) {
-  const isNewVideo = hit.video_id !== moment?.video_id;
-  moment = { ...(selects.find(hit.key) ?? hit), video: hit.video };
+export function open(moment, play = true) {
+  if (smallScreen.matches) filters.show(false);
   $("viewer").hidden = false;
-  $("title").textContent = fileName(hit.video);
-  $("place").textContent = $("place").title = hit.video.slice(0, hit.video.lastIndexOf("/"));
-  $("verdict").replaceChildren(verdict(hit));
-  const events = hit.events.filter((event) => event.text && (hit.events.length > 1 || hit.matched.includes("picture")));
-  $("details").replaceChildren(
-    ...events.map((event) => row(event, event.found ? hit.matched.includes("picture") && kindLabel("picture") : make("span", { class: "badge weak" }, "not found"))),
-    ...linesOf(hit).map((line) => row(line, kindLabel(line.kind))),
-  );
-  $("why-heading").hidden = !$("details").children.length;
-  player.open(moment, play);
-  trim.open(moment, () => selects.has(moment) && selects.update(moment));
-  showSelected();
-  if (isNewVideo) readTranscript();
+  moments.open(moment);
+  const path = moment.video ?? "";
+  $("title").textContent = fileName(path);
+  $("place").textContent = $("place").title = parentOf(path);
+  showEvidence(moment.evidence);
+  player.open(play);
+  trim.fit();
+  transcript.refresh();
+  results.scrollToCurrent();
+  $("screen").scrollIntoView({ block: "nearest" });
 }
 
-export function close() {
-  moment = null;
+/** It leaves the address alone, which may already name the next moment. */
+export function hide() {
+  // A hidden element in full screen would cover the page, and take every click.
+  if (document.fullscreenElement) document.exitFullscreen();
   player.close();
+  moments.close();
   $("viewer").hidden = true;
 }
 
-function row(timed, label) {
-  const onclick = () => player.seek(timed.start_s, true);
-  return make("li", {}, make("button", { onclick }, make("time", {}, clock(timed.start_s)), make("span", { dir: "auto" }, timed.text), label));
+export function close() {
+  const cardButton = results.currentButton();
+  hide();
+  address.showMoment(null);
+  cardButton?.focus();
 }
 
-async function readTranscript() {
-  reading?.abort();
-  const { signal } = (reading = new AbortController());
-  showTranscript([]);
-  const read = await get(videoUrl(moment.video_id, "transcript"), { signal }).catch(() => []);
-  if (!signal.aborted) showTranscript(read);
+/** A moment has no `evidence` if it came from an address or from the API, and not from a search. */
+function showEvidence(evidence) {
+  const rows = evidence ? [...eventRows(evidence), ...linesOf(evidence).map(lineRow)] : [];
+  $("verdict").replaceChildren(evidence ? scoreBadge(evidence) : "");
+  $("details").replaceChildren(...rows);
+  $("why-heading").hidden = !rows.length;
 }
 
-function showTranscript(read) {
-  lines = read;
-  $("transcript").replaceChildren(...lines.map((line) => row(line)));
-  $("transcript").hidden = $("transcript-heading").hidden = !lines.length;
-  followTranscript();
+function eventRows(evidence) {
+  const { events } = evidence;
+  // A query of one event that was only spoken or written is told by its lines.
+  if (events.length === 1 && !evidence.matched.includes("picture")) return [];
+  return events.map((event, index) => {
+    if (!event.found) return makeRow(event, numbered(event, index, events), notFoundBadge());
+    const track = events.length === 1 ? "picture" : trackOfEvent(evidence, event);
+    return makeRow(event, numbered(event, index, events), track && trackLabel(track));
+  });
 }
 
-/** It marks the last line that has begun, and keeps it in sight unless the pointer is there. */
-function followTranscript() {
-  const list = $("transcript");
-  const item = list.children[lines.findLastIndex((line) => line.start_s <= player.now() + 0.05)];
-  const marked = list.querySelector("[aria-current]");
-  if (item === (marked ?? undefined)) return;
-  marked?.removeAttribute("aria-current");
-  item?.setAttribute("aria-current", true);
-  if (item && !list.matches(":hover")) list.scrollTop = item.offsetTop - list.clientHeight / 3;
+const numbered = (event, index, events) => (events.length > 1 ? `${index + 1}. ${event.text}` : event.text);
+const notFoundBadge = () => make("span", { class: "badge weak" }, "not found");
+const lineRow = (line) => makeRow(line, line.text, trackLabel(line.track));
+
+function makeRow(span, text, label) {
+  const content = [make("time", {}, spanText(span)), make("span", { dir: "auto" }, text), label];
+  return make("li", {}, make("button", { onclick: () => player.playAlone(span) }, ...content));
 }
 
-function showSelected() {
-  const isSelected = Boolean(moment) && selects.has(moment);
+function followMoment() {
+  const moment = moments.current();
+  if (!moment) return;
+  const isSelected = moments.isSelected(moment);
   $("select").setAttribute("aria-pressed", isSelected);
   $("select").querySelector("span").textContent = isSelected ? "Selected" : "Select";
   setIcon($("select"), isSelected ? "tick" : "plus");
+  $("piece").hidden = !isSelected;
+  address.showMoment(moment);
 }
 
-player.changes.addEventListener("time", followTranscript);
-selects.changes.addEventListener("change", showSelected);
-$("select").addEventListener("click", () => selects.toggle(moment));
-$("clip").addEventListener("click", ({ currentTarget }) =>
-  download(currentTarget, "Cutting the clip…", videoUrl(moment.video_id, "clip", { start: moment.start_s, end: moment.end_s })),
-);
+moments.changes.addEventListener("change", followMoment);
+$("close").addEventListener("click", close);
+$("select").addEventListener("click", () => moments.toggleSelected(moments.current()));
+$("piece").addEventListener("click", () => {
+  moments.openAnotherPiece();
+  $("select").focus();
+});
+$("clip").addEventListener("click", () => {
+  const { video_id, start_s, end_s } = moments.current();
+  download($("clip"), "Cutting the clip…", videoUrl(video_id, "clip", { start: start_s, end: end_s }));
+});
+// After a click with the pointer, Space plays and pauses, and does not press that button again.
+$("viewer").addEventListener("click", ({ target, detail: clicks }) => {
+  if (clicks > 0 && target.closest("button") && moments.current()) $("screen").focus({ preventScroll: true });
+});

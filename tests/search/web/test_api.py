@@ -2,19 +2,24 @@ import gc
 import io
 import itertools
 import json
+import re
+import sqlite3
 import stat
+import tempfile
 import threading
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import av
 import httpx
 import psutil
 import pytest
 from mamba_vmr.base import limits
-from mamba_vmr.media.clips import write_clip
+from mamba_vmr.media import clips
 from mamba_vmr.media.stream import Stream
-from mamba_vmr.search.web import downloads, videos
+from mamba_vmr.search import StorageError
+from mamba_vmr.search.web import videos
 from mamba_vmr.search.web.access import opening_page, token_of
 from mamba_vmr.storage.workspace import Workspace
 from PIL import Image
@@ -67,6 +72,8 @@ def test_the_token_lasts_and_only_its_user_can_read_it(tmp_path, monkeypatch):
     opening_page(workspace, f"http://127.0.0.1:1/?token={token}", 1)
     holders = [file for file in tmp_path.rglob("*") if file.is_file() and token in file.read_text()]
     assert [stat.S_IMODE(file.stat().st_mode) for file in holders] == [0o600, 0o600]
+    (tmp_path / "file").touch()
+    assert len(token_of(Workspace(tmp_path / "file/cannot be made"))) >= 32
     monkeypatch.setenv("MAMBA_VMR_TOKEN", "mine")
     assert token_of(workspace) == "mine"
 
@@ -91,33 +98,97 @@ CUT = {"video_id": "ID", "start_s": 1, "end_s": 2}
 
 
 @pytest.mark.parametrize(
-    ("path", "body", "named"),
+    ("path", "body", "error"),
     [
-        *[(f"search?q=a&{name}={value}", None, name) for name, value in [("top", 0), ("top", 1001), ("top", "x")]],
-        *[(f"search?q=a&{name}=%00x", None, name) for name in ("in", "after", "before", "all", "folder", "tpo")],
-        ("search?q=+", None, "q"),
-        (f"search?q={'x' * 3000}", None, "q"),
-        ("search", "no picture", "the example"),
-        *[(f"videos/ID/frame?at={value}", None, "at") for value in ("nan", "-1", "1e30", "")],
-        ("videos/ID/frame?at=1&size=99999", None, "size"),
-        ("videos/ID/stream?accept=flash", None, "accept"),
-        ("videos/ID/clip?start=3&end=2", None, "end"),
-        ("videos/ID/clip?start=3000&end=3001", None, "start"),
-        ("timeline", {"cuts": [CUT], "format": "doc"}, "format"),
-        ("timeline", {"cuts": [CUT] * 1000, "format": "edl"}, "cuts"),
-        ("timeline", {"cuts": [CUT], "format": "edl", "handles": -1}, "handles"),
-        ("clips", {"cuts": [CUT | {"end_s": 0}]}, "end_s"),
-        ("clips", {"cuts": [CUT | {"end_s": 40}] * 99}, "limit of 1800"),
-        ("folders", {"path": "/no/such/folder"}, "/no/such/folder"),
-        ("folders", {"path": "~no-such-user"}, "~no-such-user"),
+        *[(f"search?q=a&top={value}", None, "top: ") for value in (0, 1001, "x")],
+        *[(f"search?q=a&{name}=%00x", None, f"{name}: ") for name in ("in", "after", "before", "all", "tpo")],
+        ("search?q=a&folder=%00x", None, r"folder\.0: "),
+        ("search?q=+", None, "q: "),
+        (f"search?q={'x' * 3000}", None, "q: .*2000"),
+        ("search", "no picture", "[^/]*the example[^/]*$"),
+        *[(f"videos/ID/frame?at={value}", None, "at: ") for value in ("nan", "-1", "1e30", "")],
+        ("videos/ID/frame?at=1&size=99999", None, "size: "),
+        ("videos/ID/stream?accept=flash", None, "accept: .*`flash`"),
+        ("videos/ID/clip?start=3&end=2", None, "end: "),
+        ("videos/ID/clip?start=3000&end=3001", None, "`start_s` is past the end"),
+        ("timeline", {"cuts": [CUT]}, "format: "),
+        ("timeline", {"cuts": [CUT], "format": "doc"}, "format: "),
+        ("timeline", {"cuts": [CUT], "format": "xml", "program": "final-cut"}, "program: "),
+        ("timeline", {"cuts": [CUT] * 1000, "format": "edl"}, "cuts: "),
+        ("timeline", {"cuts": [CUT], "format": "edl", "handles": -1}, "handles: "),
+        ("clips", {"cuts": [CUT | {"end_s": 0}]}, r"cuts\.0: `end_s` must be after"),
+        ("clips", {"cuts": [CUT | {"end_s": 60}] * 31}, "from start to end, 1829 s .* limit of 1800"),
+        ("folders", {"path": "/no/such/folder"}, "/no/such/folder: no such"),
+        ("folders", {"path": "~no-such-user"}, ".*~no-such-user: no such"),
     ],
     ids=lambda value: str(value)[:30],
 )
-def test_a_bad_parameter_is_named(served, path, body, named):
+def test_an_error_begins_with_the_parameter_that_is_wrong(served, path, body, error):
     path, content = (text.replace("ID", served.ids["converted"]) for text in (path, json.dumps(body)))
     posted = {"content": content, "headers": {"Content-Type": "application/json"}}
     answer = served.api.post(path, **posted) if body else served.api.get(path)
-    assert answer.status_code == 400 and named in answer.json()["error"]
+    assert answer.status_code == 400
+    assert re.match(error, answer.json()["error"])
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "failing", "body"),
+    [
+        ("GET", "search?q=a", "search", None),
+        ("GET", "status", "status", None),
+        ("POST", "folders", "remember", {"path": "/"}),
+        ("GET", "videos/ID/frame?at=1", "video", None),
+        ("POST", "timeline", "cut", {"cuts": [CUT], "format": "edl"}),
+    ],
+)
+@pytest.mark.parametrize("kind", [OSError, StorageError, sqlite3.DatabaseError])
+def test_a_failure_of_the_disk_or_the_catalog_is_json_with_its_cause(
+    served, monkeypatch, kind, method, path, failing, body
+):
+    def fail(*_, **__):
+        raise kind("the disk is failing")
+
+    monkeypatch.setattr(served.library, failing, fail)
+    # The server closes a connection after an error that it did not expect.
+    answer = served.api.request(method, path, json=body, headers={"Connection": "close"})
+    assert answer.status_code == 500
+    assert answer.json()["error"].endswith("the disk is failing")
+
+
+def test_a_full_temporary_folder_or_a_file_that_cannot_be_opened_is_json_with_its_cause(served, monkeypatch):
+    video = served.ids["converted"]
+    with monkeypatch.context() as patch:
+        patch.setattr(tempfile, "tempdir", str(served.folder / "missing"))
+        answer = served.api.get(f"videos/{video}/clip?start=0&end=1")
+    assert answer.status_code == 500 and "No such file or directory" in answer.json()["error"]
+    monkeypatch.setattr(served.library, "video", lambda _: served.folder)
+    answer = served.api.get(f"videos/{video}/file")
+    assert answer.status_code == 500 and "Is a directory" in answer.json()["error"]
+
+
+def test_a_cut_that_cannot_be_used_is_named_and_the_others_are_sent(served):
+    good = CUT | {"video_id": served.ids["broadcast.mkv"]}
+    cuts = [CUT, good, good | {"start_s": 900, "end_s": 901}]
+    timeline = served.api.post("timeline", json={"cuts": cuts, "program": "premiere", "name": "Day 1/2"})
+    assert timeline.text.count("<pathurl>") == 1 and timeline.headers["content-disposition"].endswith("Day%201_2.xml")
+    archive = served.api.post("clips", json={"cuts": cuts})
+    assert zipfile.ZipFile(io.BytesIO(archive.content)).namelist() == ["02-broadcast-1.0s-2.0s.mp4"]
+    for answer in timeline, archive:
+        gone, too_late = json.loads(answer.headers["x-left-out"])
+        assert (gone["number"], too_late["number"]) == (1, 3)
+        assert "deleted" in gone["reason"] and "past the end of broadcast.mkv" in too_late["reason"]
+    assert served.api.post("timeline", json={"cuts": [CUT], "format": "edl"}).status_code == 404
+
+
+def test_the_librarys_folders_are_found_by_the_name_that_a_card_shows(served):
+    def folders(name):
+        paths = served.api.get("folders/indexed", params={"name": name}).json()
+        return [Path(path).relative_to(served.folder).as_posix() for path in paths]
+
+    assert folders("Monday") == ["monday"]
+    assert folders("card") == ["monday/card", "tuesday/card"]
+    assert folders("tuesd") == ["tuesday", "tuesday/card"]
+    assert folders("") == [".", "monday", "monday/card", "tuesday", "tuesday/card"]
 
 
 def test_a_body_over_its_limit_is_refused(served, monkeypatch):
@@ -148,7 +219,7 @@ def test_a_replaced_video_is_neither_found_nor_played(served, red_ball):
 
 
 def test_abandoned_streams_and_clips_stop(served, monkeypatch):
-    ended = []
+    ended, write_clip = [], clips.write_clip
 
     def endless(*_):
         try:
@@ -164,7 +235,7 @@ def test_abandoned_streams_and_clips_stop(served, monkeypatch):
             ended.append("clip")
 
     monkeypatch.setattr(Stream, "chunks", endless)
-    monkeypatch.setattr(downloads, "write_clip", cut_again_and_again)
+    monkeypatch.setattr(clips, "write_clip", cut_again_and_again)
     video, threads = served.ids["converted"], threading.active_count()
     for _ in range(limits.STREAMS + 8):
         with served.api.stream("GET", f"videos/{video}/stream") as answer:

@@ -1,5 +1,8 @@
+"""Finding and playing in the page. `test_selects.py` has the choosing."""
+
 import base64
 import contextlib
+import dataclasses
 import re
 import shutil
 import threading
@@ -8,56 +11,34 @@ from urllib.parse import parse_qs, urlparse
 import numpy as np
 import opentimelineio as otio
 import pytest
+from mamba_vmr.search import Activity, TimedEvent, TimedText
 from mamba_vmr.search.web import videos
 from mamba_vmr.tasks.engine.children import Child, free_port
+from mamba_vmr.tasks.tracks.table import TRACKS
 from playwright.sync_api import expect
-from support.footage import CLIP, ball
+from support.footage import ball
+from support.pages import (
+    CURRENT_CARD,
+    in_both_browsers,
+    open_card,
+    open_span,
+    player_reaches,
+    reload,
+    search,
+    visit,
+    wait_for_results,
+)
 from support.projects import BIN
 from support.videos import RATE, number
 
-expect.set_options(timeout=60_000)
-CHOSEN = '.card .open[aria-current="true"]'
+
+def answer_with(served, monkeypatch, **fields):
+    """Every search finds one hit in the transcoded video, with these fields."""
+    (hit,) = served.library.search("The invoice is overdue", 1)
+    monkeypatch.setattr(served.library, "search", lambda *_, **__: [dataclasses.replace(hit, **fields)])
 
 
-@pytest.fixture
-def page(page):
-    """It must raise no error, and load nothing from outside."""
-    problems = []
-    page.on("request", lambda r: re.match(r"(blob:)?http://127\.0\.0\.1:", r.url) or problems.append(r.url))
-    page.on("console", lambda message: "Content Security Policy" in message.text and problems.append(message.text))
-    page.on("pageerror", problems.append)
-    page.on("dialog", problems.append)
-    page.set_default_timeout(60_000)
-    yield page
-    assert problems == []
-
-
-def visit(page, served, address=""):
-    page.goto(f"{served.url}/?token={served.token}&{address}")
-    if address:
-        page.wait_for_selector(".card")
-
-
-def search(page, query):
-    page.evaluate("document.activeElement.blur()")
-    page.keyboard.press("/")
-    page.keyboard.type(query)
-    with page.expect_request(re.compile("/api/search")):
-        page.keyboard.press("Enter")
-    expect(page.locator("#results")).to_have_attribute("aria-busy", "false")
-
-
-def player_reaches(page, condition):
-    """`wait_for_function` would need `eval`, which the page's policy forbids."""
-    poll = f"const timer = setInterval(() => ({condition}) && done(clearInterval(timer)), 20)"
-    page.locator("#player").evaluate(f"v => new Promise((done, fail) => {{ {poll}; setTimeout(fail, 60000) }})")
-    return page.locator("#player").evaluate("v => v.currentTime")
-
-
-def moment(page):
-    return [float(page.get_attribute(f"#{end}", "aria-valuenow")) for end in ("start_s", "end_s")]
-
-
+@in_both_browsers
 def test_the_address_holds_the_query_filters_and_hit(served, page):
     visit(page, served)
     assert "token" not in page.url
@@ -68,13 +49,13 @@ def test_the_address_holds_the_query_filters_and_hit(served, page):
     expect(page.locator("#query")).to_have_value("a rocket")
     expect(page.locator(".card", has_text=".avi")).to_have_count(0)
     page.locator(".card .open").nth(2).click()
-    chosen, span = page.inner_text(CHOSEN), moment(page)
+    chosen, span = page.inner_text(CURRENT_CARD), open_span(page)
     page.reload()
-    expect(page.locator(CHOSEN)).to_have_text(chosen, use_inner_text=True)
-    assert moment(page) == span and page.input_value("[name=exclude]") == "*.avi"
+    expect(page.locator(CURRENT_CARD)).to_have_text(chosen, use_inner_text=True)
+    assert open_span(page) == span and page.input_value("[name=exclude]") == "*.avi"
     search(page, "a house")
     page.go_back()
-    expect(page.locator(CHOSEN)).to_have_text(chosen, use_inner_text=True)
+    expect(page.locator(CURRENT_CARD)).to_have_text(chosen, use_inner_text=True)
     assert page.input_value("#query") == "a rocket"
     with page.expect_request(re.compile("/api/search")) as pasted:
         page.goto(f"{page.url}#100% sure")
@@ -105,13 +86,14 @@ def test_hits_show_their_events_and_reasons_and_can_be_told_apart(served, page):
     expect(page.locator("#skipped")).to_contain_text(re.compile(r"broken\.mp4.*not a video"))
 
 
-def test_a_converted_film_plays_stops_and_seeks_by_keyboard(served, page):
+@in_both_browsers
+def test_a_transcoded_video_plays_stops_and_seeks_by_keyboard(served, page):
     streams = []
     page.on("request", lambda request: "/stream" in request.url and streams.append(request))
     visit(page, served, "q=The invoice is overdue")
     page.keyboard.press("ArrowDown")
     page.keyboard.press("Enter")
-    start_s, end_s = moment(page)
+    start_s, end_s = open_span(page)
     assert player_reaches(page, f"v.paused && v.currentTime > {start_s + 1}") == pytest.approx(end_s, abs=0.13)
     page.keyboard.press("Space")
     player_reaches(page, f"v.currentTime > {end_s + 0.3}")
@@ -132,7 +114,8 @@ def test_a_converted_film_plays_stops_and_seeks_by_keyboard(served, page):
     assert 9 <= player_reaches(page, "!v.seeking") <= end_s
 
 
-def test_a_repackaged_film_shows_the_frame_that_it_has_at_that_time(served, page):
+@in_both_browsers
+def test_a_remuxed_video_shows_the_frame_that_it_has_at_that_time(served, page):
     visit(page, served, f"q=stripes&folder={served.folder / 'broadcast.mkv'}")
     with page.expect_request(re.compile("/stream.*accept=h264")):
         page.locator(".card .open").first.click()
@@ -153,9 +136,133 @@ def test_a_narrow_page_shows_the_player_and_the_chosen_hit(served, page, width):
     page.set_viewport_size({"width": width, "height": 740})
     visit(page, served, "q=a surgeon operates in a hospital")
     page.locator(".card .open").nth(4).click()
-    for part in ("#player", "#verdict .weak", f"{CHOSEN} .badge.weak"):
+    for part in ("#player", "#verdict .weak", f"{CURRENT_CARD} .badge.weak"):
         expect(page.locator(part)).to_be_in_viewport(ratio=0.99)
     assert page.evaluate("document.documentElement.scrollWidth") == width
+
+
+@pytest.mark.parametrize(("width", "height"), [(375, 667), (640, 400)])
+def test_the_filters_and_the_tray_do_not_hide_the_player_on_a_small_screen(served, page, width, height):
+    page.set_viewport_size({"width": width, "height": height})
+    visit(page, served, "q=a rocket")
+    open_card(page)
+    for button in ("#select", "#show-selects", "#show-filters"):
+        page.click(button)
+    page.evaluate("scrollTo(0, 0)")
+    expect(page.locator("#screen")).to_be_in_viewport(ratio=0.99)
+    assert page.locator("#player").bounding_box()["height"] > 120
+    page.click("#play")  # It fails if anything covers the button.
+    assert page.evaluate("document.documentElement.scrollWidth") == width
+
+
+def test_a_fourth_track_shows_in_the_filters_the_cards_and_the_player(served, page, monkeypatch):
+    status = served.library.status()
+    monkeypatch.setattr(served.library, "status", lambda: status)
+    answer_with(served, monkeypatch, lines={"music": [TimedText("a waltz", 9, 11)]}, matched=["music"], weak=False)
+    monkeypatch.setitem(
+        TRACKS, "music", dataclasses.replace(TRACKS["text"], name="music", title="Music", verb="Played")
+    )
+    visit(page, served, "q=a waltz")
+    expect(page.locator(".card")).to_contain_text(re.compile("Played.*a waltz"))
+    page.locator(".card .open").click()
+    expect(page.locator("#details li").last).to_have_text(re.compile("0:09.0–0:11.0.*a waltz.*Played"))
+    page.click("#show-filters")
+    with page.expect_request(re.compile("/api/search.*in=picture%2Cspeech%2Ctext&")):
+        page.get_by_label("Music").uncheck()
+
+
+def test_each_event_has_its_span_and_its_track_and_plays_alone(served, page, monkeypatch):
+    events = [TimedEvent("a rocket", 7, 9, True, 8), TimedEvent("someone complains", 9, 10, True, 9.5)]
+    lines = {"speech": [TimedText("Overdue!", 9, 10)]}
+    fields = {"start_s": 7, "end_s": 12, "events": events, "lines": lines, "matched": ["picture", "speech"]}
+    answer_with(served, monkeypatch, **fields)
+    visit(page, served, "q=a rocket, then someone complains")
+    open_card(page)
+    rows = page.locator("#details button")
+    expect(rows).to_have_text([re.compile(p) for p in ("0:07.0–0:09.0.*Seen", "0:09.0–0:10.0.*Said", "Overdue")])
+    first, second = (bar.bounding_box() for bar in page.locator("#events span").all())
+    assert first["x"] == pytest.approx(page.locator("#moment").bounding_box()["x"], abs=2)
+    assert first["width"] == pytest.approx(2 * second["width"], abs=4) and second["x"] > first["x"] + first["width"]
+    rows.nth(1).click()
+    assert 9 <= page.locator("#player").evaluate("v => v.currentTime") < 10
+    assert 9.8 < player_reaches(page, "v.paused && !v.seeking") < 10
+
+
+def test_the_players_buttons_are_a_few_tabs_away_and_space_presses_them(served, page):
+    visit(page, served, "q=a rocket")
+    page.keyboard.press("ArrowDown")
+    page.keyboard.press("Enter")
+    stops = []
+    for _ in range(8):
+        page.keyboard.press("Tab")
+        stops.append(page.evaluate("document.activeElement.id"))
+    assert "play" in stops
+    page.locator("#select").press("Space")
+    expect(page.locator("#select")).to_have_attribute("aria-pressed", "true")
+    page.click("#mute")
+    page.keyboard.press("Space")  # After a click it plays or pauses.
+    expect(page.locator("#mute")).to_have_attribute("aria-pressed", "true")
+
+
+def test_a_search_from_full_screen_leaves_it(served, page):
+    visit(page, served, "q=a rocket")
+    open_card(page)
+    page.click("#full")
+    player_reaches(page, "document.fullscreenElement")
+    page.keyboard.press("m")
+    player_reaches(page, "!document.fullscreenElement")
+    wait_for_results(page)
+    open_card(page)
+
+
+def test_a_folder_is_chosen_by_the_name_that_the_cards_show(served, page):
+    visit(page, served, "q=a rocket")
+    page.click("#show-filters")
+    page.fill("[name=folder]", "card")
+    page.keyboard.press("Enter")
+    expect(page.locator("#advice button")).to_have_text([re.compile("monday/card$"), re.compile("tuesday/card$")])
+    page.locator("#advice button").last.click()
+    expect(page.locator(".card").first).to_be_visible()
+    assert set(page.locator(".card .open .line[title]:has(b)").evaluate_all("all => all.map(e => e.title)")) == {
+        str(served.folder / "tuesday/card/clip.mp4")
+    }
+    page.fill("[name=folder]", "monday/card")
+    page.keyboard.press("Enter")
+    expect(page.locator("[name=folder]")).to_have_value(str(served.folder / "monday/card"))
+
+
+def test_a_retyped_month_gives_the_typed_date_and_an_empty_result_names_its_filter(served, page):
+    visit(page, served, "q=a rocket&before=2001-03-15&exclude=*.avi")
+    expect(page.locator("#status")).to_have_text("Nothing was found with “Before: 2001-03-15”.")
+    page.click("#show-filters")
+    page.focus("[name=before]")
+    page.keyboard.type("11")
+    expect(page.locator("#status")).to_have_text("Nothing was found with “Before: 2001-11-15”.")
+    page.get_by_role("button", name="Search without").click()
+    expect(page.locator(".card").first).to_be_visible()
+    assert page.input_value("[name=before]") == "" and "exclude" in page.url
+
+
+def test_the_progress_and_the_transcript_follow_the_indexer(served, page, monkeypatch):
+    visit(page, served, "q=The invoice is overdue")
+    open_card(page)
+    expect(page.locator("#transcript li")).to_have_count(2)
+    working = Activity(served.folder / "interview.mov", "speech", 0.43)
+    status = dataclasses.replace(
+        served.library.status(), working=working, pending={"picture": 0, "speech": 2, "text": 9}
+    )
+    monkeypatch.setattr(served.library, "transcript", lambda _: [TimedText("Newly heard", 1, 2)])
+    monkeypatch.setattr(served.library, "status", lambda: status)
+    expect(page.locator("#indexing")).to_have_text("Indexing speech · interview.mov, 43% · 2 videos to go")
+    expect(page.locator("#transcript li")).to_have_text([re.compile("Newly heard")])
+
+
+def test_an_address_opens_its_moment_without_a_hit_and_says_if_the_video_is_gone(served, page):
+    visit(page, served, f"hit={served.ids['broadcast.mkv']}@3-7&trim=4-6")
+    expect(page.locator("#title")).to_have_text("broadcast.mkv")
+    assert open_span(page) == [4, 6]
+    visit(page, served, "q=a rocket&hit=0123abcd@3-7")
+    expect(page.locator("#toast")).to_contain_text(re.compile("address cannot be opened.*deleted"))
 
 
 def test_a_search_does_not_wait_for_thumbnails(served, page, monkeypatch):
@@ -179,11 +286,15 @@ def test_search_by_a_picture_or_a_frame_and_a_hit_whose_file_is_gone(served, pag
     }"""
     page.evaluate(drop, base64.b64encode(ball("red")).decode())
     expect(page.locator(".card").first).to_contain_text("ball.mp4")
-    page.reload()
-    page.locator(".card .open").first.click()
+    reload(page)
+    expect(page.locator(".card .when").first).to_have_text(re.compile(r"0:0\d\.\d · \d\.\d s"))
+    expect(page.locator(".card .tile img").first).to_have_js_property("naturalHeight", 64)
+    page.locator(".card").first.hover()
     with page.expect_response(re.compile("/api/search.*like_video")):
-        page.keyboard.press("m")
-    expect(page.locator("#results")).to_have_attribute("aria-busy", "false")
+        page.locator(".card .similar").first.click()
+    wait_for_results(page)
+    page.locator(".card input").first.check()
+    expect(page.locator("#selects img")).to_have_js_property("naturalHeight", 64)
     page.locator(".card .open").nth(1).click()
     player_reaches(page, "v.readyState > 2")
     red_ball.unlink()
@@ -206,8 +317,8 @@ def test_from_an_empty_workspace_to_a_timeline_of_five_selects_across_a_restart(
         "--port",
         port,
         "--no-browser",
-        "--set",
-        CLIP,
+        "--workers",
+        0,
     ]
 
     @contextlib.contextmanager
@@ -233,17 +344,20 @@ def test_from_an_empty_workspace_to_a_timeline_of_five_selects_across_a_restart(
             for tick in page.locator(".card input:not(:checked)").element_handles()[:count]:
                 tick.check()
         page.locator("#selects .open").nth(1).click()
-        start_s, end_s = moment(page)
+        start_s, end_s = open_span(page)
         player_reaches(page, "v.readyState > 2")
         for _ in range(2):
             page.locator("#end_s").press("ArrowLeft")
-        page.locator("#selects .open").nth(1).press("Alt+ArrowLeft")
+    # An edit that is made while the server is down is stored once it is back.
+    page.locator("#selects .open").nth(1).press("Alt+ArrowLeft")
+    expect(page.locator("#selects-error")).to_contain_text("Not saved yet")
     search(page, "a fish")
     expect(page.locator("#status")).to_contain_text("does not answer")
     expect(page.locator("#trouble")).to_be_visible()
 
     with serving():
         expect(page.locator(".card").first).to_be_visible()
+        expect(page.locator("#selects-error")).to_be_hidden()
         page.reload()
         expect(page.locator("#show-selects")).to_contain_text("5 selects")
         page.select_option("#format", "otio")
@@ -252,6 +366,6 @@ def test_from_an_empty_workspace_to_a_timeline_of_five_selects_across_a_restart(
         download.value.save_as(file := tmp_path / download.value.suggested_filename)
     clips = list(otio.adapters.read_from_file(str(file)).find_clips())
     assert len(clips) == 5
-    assert {clip.media_reference.target_url for clip in clips} <= {video.as_uri() for video in folder.iterdir()}
+    assert {clip.media_reference.target_url for clip in clips} <= set(map(str, folder.iterdir()))
     first = clips[0].source_range
     assert [first.start_time.value, first.end_time_exclusive().value] == [round(8 * start_s), round(8 * end_s) - 2]
