@@ -4,14 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-LENGTH_SPREAD = 0.2
+LENGTH_SPREAD = 0.3
 """Standard deviation of the kernel around an example's log length."""
 PLACE_SPREAD = 0.1
 """Scale of the Laplace kernel around an example's place, which runs from 0 to 1."""
-FLOOR = 0.1
+FLOOR = 0.3
 """The density that every span has, so that a clear picture can overrule the examples."""
-TEMPERING = 0.5
+TEMPERING = 0.75
 """The spans' earlier weights are raised to this power, since they already hold a guess at lengths and places."""
+AT_AN_END = 0.55
+"""Those weights also favour each end of the video. The examples tell that better, so this factor takes some back."""
 
 
 class Timing(NamedTuple):
@@ -25,7 +27,9 @@ class Timing(NamedTuple):
 
     def weigh(self, weights: np.ndarray, starts_s: np.ndarray, ends_s: np.ndarray, duration_s: float) -> np.ndarray:
         """New weights for spans in a video of `duration_s`, from the `weights` that they have without examples."""
-        return weights**TEMPERING * (FLOOR + self.density(starts_s, ends_s, duration_s))
+        start_factor = np.where(starts_s <= 0, AT_AN_END, 1)
+        end_factor = np.where(np.isclose(ends_s, duration_s), AT_AN_END, 1)
+        return weights**TEMPERING * start_factor * end_factor * (FLOOR + self.density(starts_s, ends_s, duration_s))
 
     def density(self, starts_s: np.ndarray, ends_s: np.ndarray, duration_s: float) -> np.ndarray:
         """At each span, the examples' kernel density over log length and place."""

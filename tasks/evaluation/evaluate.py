@@ -51,7 +51,7 @@ class Evaluate(Stage[Search, Answers]):
     """It binds `(item, "svmr")` and `(item, "corpus")`."""
 
     name = "evaluate"
-    version = 7
+    version = 8
     needs = ("train",)
     output = Answers
     most_rows = 2000

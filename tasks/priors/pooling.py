@@ -20,6 +20,8 @@ from .moments import RetrievedMoment
 
 SAMPLE_WEIGHT = 0.1
 """The length that one sample adds to an event's text vector, which has length 1."""
+MOST_ADDED = 1.25
+"""The length that all samples together may add. With more, the model would take the prior for one clip's frames."""
 
 S = TypeVar("S")
 
@@ -82,7 +84,8 @@ def pool(storyboard: np.ndarray | None, differences: np.ndarray, weights: np.nda
     total = directions.sum(axis=1)
     if storyboard is None:
         return unit(total)
-    return unit(storyboard + SAMPLE_WEIGHT * total)
+    added_length = np.minimum(SAMPLE_WEIGHT * np.linalg.norm(total, axis=-1, keepdims=True), MOST_ADDED)
+    return unit(storyboard + added_length * unit(total))
 
 
 def pool_clips(job: Job, clips: Sequence[np.ndarray]) -> np.ndarray:

@@ -1,10 +1,13 @@
 import shutil
 import types
 
+import pytest
 import torch
+from mamba_vmr.base.errors import UserError
 from mamba_vmr.model.network import scan
+from mamba_vmr.storage.workspace import Workspace
 from mamba_vmr.tasks.engine.runner import Observer
-from mamba_vmr.tasks.pipeline.doctor import examine
+from mamba_vmr.tasks.pipeline.doctor import Doctor, examine
 from support.projects import command
 
 
@@ -34,6 +37,22 @@ def test_each_fault_gets_its_cause_and_cure_and_the_rest_is_still_tried(fresh, r
     assert "renders only at 48 x 32" in found["weights"].detail and ".mp4" in found["encoder"].detail
     assert "off its reference" in found["kernel"].detail and "1 MB free" in found["disk"].detail
     assert all("; " in own.detail for own in found.values() if not own.passed) and not fresh.location.exists()
+
+
+def test_a_folder_and_a_bank_are_checked_against_the_whole_data_set(fresh):
+    def prior_check(*overrides):
+        scratch = Workspace(fresh.folder / "scratch")
+        doctor = Doctor(fresh.settings("model.preset=zero-shot", *overrides), fresh.workspace, scratch, Observer())
+        return {name: check for name, check, _ in doctor.checks()}["prior"]()
+
+    assert "has the true moments" in prior_check("prior.source=retrieved")
+    with pytest.raises(UserError, match="empty bank"):
+        prior_check("prior.source=retrieved", "dataset.train=")
+    item = fresh.pipeline().data.items[-1]
+    (fresh.folder / "clips" / item.split).mkdir(parents=True)
+    (fresh.folder / "clips" / item.split / f"{item.query.id}.mp4").touch()
+    folder = ["prior.source=folder", f"prior.folder={fresh.folder / 'clips'}", "language.match_subtitles=false"]
+    assert prior_check(*folder).endswith("has 1 of the 28 clips")
 
 
 def test_the_command_prints_a_line_for_each_check_and_fails_if_one_does(tmp_path):

@@ -11,17 +11,19 @@ import torch
 from diffusers import DiffusionPipeline
 from mamba_vmr.base.errors import UserError
 from mamba_vmr.media.write import to_mp4
+from mamba_vmr.storage.collect import collect
 from mamba_vmr.storage.tables import open_table
 from mamba_vmr.storage.workspace import Workspace
 from mamba_vmr.tasks.engine.dataset import Dataset, Item, Query, Scope, Video
 from mamba_vmr.tasks.engine.settings import PriorSettings, Settings
+from mamba_vmr.tasks.pipeline.exchange import export_priors, import_priors
 from mamba_vmr.tasks.priors.folder import ClipFolder, clip_name
 from mamba_vmr.tasks.priors.pool_priors import load_priors, prior_keys
 from mamba_vmr.tasks.priors.render import Render
 from mamba_vmr.tasks.priors.samples import sample_keys
 from mamba_vmr.tasks.priors.sources import check_searchable
 from PIL import Image
-from support.projects import computed
+from support.projects import Project, computed
 
 SMALL = {"frames": 9, "height": 32, "width": 64, "steps": 2}
 UNTRAINED = ("model.preset=zero-shot", "evaluation.corpus=false", "language.match_subtitles=false", "prior.vectors=2")
@@ -106,6 +108,17 @@ def test_more_samples_render_only_the_new_ones_and_are_pooled_without_what_all_c
     for prior, storyboard, frames in zip(pooled, storyboards, differences, strict=True):
         by_event = frames if len(storyboard) == 2 else frames.mean(axis=1, keepdims=True)
         np.testing.assert_allclose(prior, unit(storyboard + 0.1 * unit(by_event).sum(axis=0)), atol=2e-3)
+
+
+def test_an_export_and_gc_keep_every_sample(small, rendered, tmp_path):
+    settings = [*UNTRAINED, *rendered, "prior.samples=2"]
+    small.run(*settings, until="embed-priors")
+    collect(small.workspace, delete=True, renders=True, grace_s=0)
+    assert small.sql("SELECT sample, count(*) FROM renders GROUP BY ALL ORDER BY 1") == [(0, 3), (1, 3)]
+    export, other = Workspace(tmp_path / "export"), Project(small.folder, workspace=tmp_path / "other")
+    export_priors(small.workspace, str(small.config), export, settings)
+    import_priors(other.workspace, export)
+    assert not {"render", "embed-priors"} & computed(other.run(*settings, until="embed-priors")).keys()
 
 
 def write_clip(file, seed):

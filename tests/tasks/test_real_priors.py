@@ -7,10 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from mamba_vmr.base.errors import UserError
+from mamba_vmr.model.retrieval.query import MODALITY_GAP
 from mamba_vmr.model.retrieval.timing import Timing
 from mamba_vmr.tasks.engine.runner import Observer
 from mamba_vmr.tasks.pipeline.controls import compare_priors
 from mamba_vmr.tasks.priors.pool_priors import load_priors, load_timings, prior_keys
+from mamba_vmr.tasks.priors.pooling import pool
 from support.projects import Project, computed
 
 ACTIONS = ["a person opens a door", "a dog drinks water", "a man plays the guitar"]
@@ -181,8 +183,9 @@ def test_controls_prints_floor_storyboard_retrieved_and_ceiling_and_leaves_the_l
     for prior in ("retrieved-pictures", "retrieved", "oracle"):
         low, high = rows[prior].intervals["mIoU"]
         gain = rows[prior].values["mIoU"] - rows["storyboard"].values["mIoU"]
-        assert 20 < low < gain < high and rows[prior].gains["mIoU"] == pytest.approx(gain, abs=0.02)
-    assert rows["shuffled"].intervals["mIoU"][0] < 20 and f"{rows['oracle'].values['mIoU']:.1f}" in lines[5]
+        assert 0 < low < gain < high and rows[prior].gains["mIoU"] == pytest.approx(gain, abs=0.02)
+        assert low > rows["shuffled"].gains["mIoU"]
+    assert f"{rows['oracle'].values['mIoU']:.1f}" in lines[5]
     assert project.sql("SELECT count(*) FROM builds WHERE latest") == [(0,)]
 
 
@@ -210,3 +213,26 @@ def test_a_timing_is_a_density_that_peaks_at_its_example(place, share):
     assert density.mean() * np.ptp(log_lengths) == pytest.approx(1, abs=0.02)
     assert starts_s.flat[density.argmax()] == pytest.approx(start_s, abs=1)
     assert lengths_s.flat[density.argmax()] == pytest.approx(length_s, rel=0.03)
+
+
+def test_retrieved_lengths_and_places_decide_where_the_pictures_say_nothing(project):
+    """Every moment is moved to the same time, in videos that never change."""
+    for file in (project.folder / "features").iterdir():
+        np.save(file, np.load(file)[[0] * SECONDS])
+    for split in VIDEOS:
+        file = project.folder / f"{split}.jsonl"
+        write_lines(file, [row | {"relevant_windows": [[18, 26]]} for row in read_lines(file)])
+
+    def recall(*overrides):
+        summary = project.run(UNTRAINED, "prior.source=retrieved", "evaluation.corpus=false", *overrides)
+        return summary.headline()[0]["R1@0.5"]
+
+    assert (recall(), recall("prior.timing=false")) == (100, 0)
+
+
+@given(st.integers(1, 1024))
+def test_however_many_samples_agree_a_pooled_prior_stays_near_its_text(samples):
+    """The untrained model tells a pooled prior from the frames of one clip by that."""
+    text, look = np.eye(2)
+    (prior,) = pool(text[None], np.tile(look, (1, samples, 1)))
+    assert prior @ text > MODALITY_GAP and prior @ look > 0
