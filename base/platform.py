@@ -33,7 +33,7 @@ SHARED_FOLDER = Path(os.environ["PROGRAMDATA"] if sys.platform == "win32" else "
 """Where every user may create files. TMPDIR would differ from one user or job to the next."""
 
 OUTPUT_ENCODING = "utf-8" if sys.platform == "win32" else None
-"""For standard output. None keeps the locale's, which for a pipe on Windows is a code page that lacks most letters."""
+"""For standard output and error. None keeps the locale's, which for a pipe on Windows lacks most letters."""
 
 UNFINISHED = ".unfinished"
 """The suffix of a file that is still being written."""
@@ -174,6 +174,35 @@ def core_count() -> int:
         return len(os.sched_getaffinity(0))
     else:
         return os.cpu_count() or 1
+
+
+def available_memory() -> int:
+    """The bytes that new processes can use: what is free, within the limit of a container or a cluster's job."""
+    import psutil
+
+    available = psutil.virtual_memory().available
+    if sys.platform == "linux":
+        available = min([available, *_cgroup_headroom(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup"))])
+    return available
+
+
+def _cgroup_headroom(memberships: Path, mount: Path) -> Iterator[int]:
+    """For our control group and each one above it that has a memory limit, the limit less what its processes hold."""
+    lines = memberships.read_text().splitlines() if memberships.exists() else []
+    for line in lines:
+        _, controllers, name = line.split(":", 2)
+        if controllers == "":  # Version 2 of cgroups.
+            root, limit_file, held_field = mount, "memory.max", "anon"
+        elif controllers == "memory":
+            root, limit_file, held_field = mount / "memory", "memory.limit_in_bytes", "total_rss"
+        else:
+            continue
+        group = Path(name.lstrip("/"))
+        for folder in (group, *group.parents):
+            with contextlib.suppress(OSError, ValueError, KeyError):  # It is hidden, or its limit is `max`.
+                limit = int((root / folder / limit_file).read_text())
+                usage = dict(row.split() for row in (root / folder / "memory.stat").read_text().splitlines())
+                yield max(0, limit - int(usage[held_field]))
 
 
 def has_cuda_driver() -> bool:

@@ -74,8 +74,9 @@ def main() -> None:
     # Imports and a large build make millions of objects that all stay, and the default collects every 700.
     gc.set_threshold(200_000, 10, 10)
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding=platform.OUTPUT_ENCODING, errors="backslashreplace")
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding=platform.OUTPUT_ENCODING, errors="backslashreplace")
     platform.treat_stop_signals_as_ctrl_c()
     log = logging.getLogger("mamba_vmr")
     log.handlers, log.propagate = [_Say()], False

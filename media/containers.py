@@ -20,9 +20,10 @@ CONTAINERS = (
     "yuv4mpegpipe,bink,smk,flic,swf"
 )
 BARE_STREAMS = "h263,h264,hevc,vvc,mpegvideo,m4v,vc1,obu,av1,dnxhd,mjpeg,mpjpeg"
+SOUND_CONTAINERS = "wav,w64,aiff,mp3,flac,aac,caf"
 OPTIONS = {
     # Only formats that hold their own data: a playlist or a script named `film.mp4` must not open anything else.
-    "format_whitelist": f"{CONTAINERS},{BARE_STREAMS}",
+    "format_whitelist": f"{CONTAINERS},{SOUND_CONTAINERS},{BARE_STREAMS}",
     "protocol_whitelist": "file",
     "max_pixels": str(2 * limits.FRAME_PIXELS),
 }

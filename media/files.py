@@ -16,6 +16,11 @@ VIDEO_SUFFIXES = {
     )
     for name in names.split()
 }
+SOUND_SUFFIXES = {
+    f".{name}"
+    for names in ("wav bwf w64 aif aiff flac caf", "mp3 m4a aac opus ogg oga mka wma")
+    for name in names.split()
+}
 FRAME_SUFFIXES = {".jpg", ".jpeg"}
 NOT_FOOTAGE = re.compile(
     r"\..*|\$recycle\.bin|recycler|[#@]recycle|network trash folder|system volume information|lost\+found|__macosx"

@@ -79,7 +79,7 @@ def default_workers(gpu_count: int) -> int:
     """One for each GPU or, without any, for each core, as far as the free memory goes."""
     cores = min(platform.core_count(), psutil.cpu_count(logical=False) or MOST_DEFAULT_WORKERS)
     wanted = gpu_count or min(cores // (threads_set_by_user() or 1), MOST_DEFAULT_WORKERS)
-    fitting = int((psutil.virtual_memory().available - SEARCH_BYTES) // WORKER_BYTES)
+    fitting = int((platform.available_memory() - SEARCH_BYTES) // WORKER_BYTES)
     return max(1, min(wanted, fitting))
 
 

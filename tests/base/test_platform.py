@@ -95,3 +95,21 @@ def test_closing_a_child_ends_what_it_started(tmp_path):
     grandchild = psutil.Process(int(child.log.read_text()))
     child.close()
     assert not child.running and not grandchild.is_running()
+
+
+@pytest.mark.parametrize(
+    ("membership", "job", "limit_file", "no_limit", "held"),
+    [
+        ("0::/job/step", "job", "memory.max", "max", "anon"),
+        ("4:memory:/job/step\n3:cpuset:/", "memory/job", "memory.limit_in_bytes", str(2**63), "total_rss"),
+    ],
+    ids=["version 2", "version 1"],
+)
+def test_a_jobs_memory_limit_holds_for_its_steps(tmp_path, membership, job, limit_file, no_limit, held):
+    (tmp_path / "cgroup").write_text(membership)
+    for folder, limit in ((tmp_path / job, "8000"), (tmp_path / job / "step", no_limit)):
+        folder.mkdir(parents=True)
+        (folder / limit_file).write_text(f"{limit}\n")
+        (folder / "memory.stat").write_text(f"{held} 3000\nfile 4000\n")
+    assert min(platform._cgroup_headroom(tmp_path / "cgroup", tmp_path)) == 5000
+    assert 0 < platform.available_memory() <= psutil.virtual_memory().total

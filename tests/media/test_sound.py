@@ -150,3 +150,10 @@ def test_decoding_leaves_no_threads_for_the_collector(source, tmp_path):
         assert psutil.Process().num_threads() <= before
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("suffix", ["wav", "w64", "aiff", "mp3", "m4a", "aac", "flac", "opus", "mka", "caf", "wma"])
+def test_a_recording_without_a_picture_is_read(tmp_path, suffix):
+    ffmpeg("-f", "lavfi", "-i", "sine=440:d=2", path := tmp_path / f"tone.{suffix}")
+    samples = np.hstack(list(Sound(path).samples(0, RATE))).mean(0)[RATE // 2 :][:RATE]
+    assert np.abs(np.fft.rfft(samples)).argmax() == 440
