@@ -1,8 +1,7 @@
 """Plans and runs ablation variants."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from ...base.errors import UserError
 from ...base.parts import PartError
@@ -15,7 +14,16 @@ from ..pipeline.manifest import config_id, design_id
 from ..pipeline.run import Pipeline, Summary
 from ..pipeline.seeds import seeded
 from .study import Study, choose_split
-from .variants import FULL, MEMORY, load_variants
+from .variants import FULL, MEMORY, Variant, load_variants
+
+NEEDS = {
+    "training": "a model to train",
+    "subtitles": "subtitles",
+    "render": "a rendered prior",
+    "frames": "a rendered clip as the prior",
+    "mamba": "the Mamba backbone",
+}
+"""What each of a variant's `needs` is called in a message."""
 
 
 @dataclass(frozen=True)
@@ -30,23 +38,31 @@ class Cost:
 
 class Ablation:
     def __init__(
-        self, settings: Settings, workspace: Workspace, names: Sequence[str], seeds: int, split: str | None = None
+        self,
+        settings: Settings,
+        workspace: Workspace,
+        names: Sequence[str],
+        seeds: int,
+        split: str | None = None,
+        retry_failed: bool = False,
     ) -> None:
         """`names` are variants or groups; none means all. The config as it is always runs too, as `full`."""
-        self.variants = variants = load_variants(settings)
-        known = [*variants, *dict.fromkeys(variant.group for variant in variants.values()), MEMORY]
-        if unknown := [name for name in names if name not in known]:
-            raise UserError(f"no variant or group is named {unknown[0]}; they are {', '.join(dict.fromkeys(known))}")
+        self.settings = settings
+        self.workspace = workspace
+        self.retry_failed = retry_failed
         # A variant without training is recorded for every seed too, at no cost, so that each seed has its pair.
-        self.settings, self.workspace, self.seeds = settings, workspace, seeds if settings.is_trained else 1
+        self.seeds = seeds if settings.is_trained else 1
+        self.variants = load_variants(settings)
+        chosen = _chosen_variants(self.variants, names)
         data = load_dataset(settings, True, None)
-        timed = {item.split for item in data.items if item.query.spans}
-        self.split = choose_split(split, timed.intersection(settings.evaluation.splits))
-        self._counted: set[Any] = set()
+        timed_splits = {item.split for item in data.items if item.query.spans}
+        self.split = choose_split(split, timed_splits.intersection(settings.evaluation.splits))
         self._has_subtitles = data.has_subtitles
-        chosen = [n for n, variant in variants.items() if not names or n in (FULL, *names) or variant.group in names]
+        self._counted_keys: set[str] = set()
+        self._counted_waiting: dict[Hashable, int] = {}
         self.costs = [self._cost(name) for name in chosen]
-        self.costs += [Cost(MEMORY, seconds=120)] * (not names or MEMORY in names)
+        if not names or MEMORY in names:
+            self.costs.append(Cost(MEMORY, seconds=120))
 
     def check_budget(self) -> None:
         hours, budget = sum(cost.render_hours for cost in self.costs), self.settings.run.budget_gpu_hours
@@ -77,7 +93,14 @@ class Ablation:
         return override(self.settings, self.variants[name].set)
 
     def _pipeline(self, name: str, settings: Settings) -> Pipeline:
-        return Pipeline(settings, self.workspace, kind="ablation", study=config_id(self.settings), variant=name)
+        return Pipeline(
+            settings,
+            self.workspace,
+            kind="ablation",
+            study=config_id(self.settings),
+            variant=name,
+            retry_failed=self.retry_failed,
+        )
 
     def _cost(self, name: str) -> Cost:
         try:
@@ -89,41 +112,61 @@ class Ablation:
             if name == FULL or isinstance(error, PartError):
                 raise
             return Cost(name, skipped=f"cannot run here: {error}")
-        rows, seconds, render_s = 0, 0.0, 0.0
+        rows = 0
+        seconds = render_s = 0.0
         for pipeline in pipelines:
             for estimate in pipeline.plan():
                 share = self._new_share(pipeline, estimate.stage) if estimate.to_compute else 0
-                rows, seconds = rows + round(share * estimate.to_compute), seconds + share * estimate.seconds
-                render_s += share * estimate.seconds * (estimate.stage == "render")
+                rows += round(share * estimate.to_compute)
+                seconds += share * estimate.seconds
+                if estimate.stage == "render":
+                    render_s += share * estimate.seconds
         return Cost(name, rows, round(seconds, 1), render_s / 3600)
 
     def _new_share(self, pipeline: Pipeline, stage: str) -> float:
         """The share of the stage's missing rows that no earlier variant will have computed."""
-        tally, settings = pipeline.tallies[stage], pipeline.settings
-        keys = {row.key for row in tally.todo}
-        # Rows that still wait for their input have no key yet. They are the same if all that feeds them is.
-        renders = stage in ("fuse", "render", "embed-priors")
-        inputs = (
-            settings.language
-            if renders
-            else (design_id(settings), settings.is_trained and settings.train.seed)
-            if stage in ("train", "evaluate")
-            else settings.language.decompose
-        )
-        waiting = (pipeline.stages[stage].variant, inputs)
-        new = len(keys - self._counted) + tally.waiting * (waiting not in self._counted)
-        self._counted |= keys | {waiting}
-        return new / tally.left
+        tally = pipeline.tallies[stage]
+        new_keys = {row.key for row in tally.todo} - self._counted_keys
+        self._counted_keys |= new_keys
+        # Rows that still wait for their input have no key yet. They are the same if all that feeds them is,
+        # and a variant with more samples adds only the further ones.
+        inputs = (pipeline.stages[stage].variant, _upstream_settings(pipeline.settings, stage))
+        counted = self._counted_waiting.get(inputs, 0)
+        new_waiting = max(0, tally.waiting - counted)
+        self._counted_waiting[inputs] = counted + new_waiting
+        return (len(new_keys) + new_waiting) / tally.left
 
     def _changes_nothing(self, name: str) -> str | None:
-        base, settings = self.settings, self._settings(name)
-        has = {
-            "training": (base.is_trained and base.dataset.train, "a model to train"),
-            "subtitles": (self._has_subtitles, "subtitles"),
-            "render": (base.prior.is_rendered, "a rendered prior"),
-            "frames": (base.prior.source in ("cogvideox", "svd"), "a rendered clip as the prior"),
-            "mamba": (base.model.network.backbone == "mamba", "the Mamba backbone"),
+        base = self.settings
+        is_met = {
+            "training": base.learns,
+            "subtitles": self._has_subtitles,
+            "render": base.prior.is_rendered,
+            "frames": base.prior.source in ("cogvideox", "diffusers", "svd"),
+            "mamba": base.model.network.backbone == "mamba",
         }
-        if lacking := [has[need][1] for need in self.variants[name].needs if not has[need][0]]:
+        if lacking := [NEEDS[need] for need in self.variants[name].needs if not is_met[need]]:
             return f"changes nothing without {' and '.join(lacking)}"
-        return f"the same as {FULL}" if design_id(settings) == design_id(base) and name != FULL else None
+        if name != FULL and design_id(self._settings(name)) == design_id(base):
+            return f"the same as {FULL}"
+        return None
+
+
+def _chosen_variants(variants: dict[str, Variant], names: Sequence[str]) -> list[str]:
+    groups = [variant.group for variant in variants.values()]
+    known = dict.fromkeys([*variants, *groups, MEMORY])
+    for name in names:
+        if name not in known:
+            raise UserError(f"no variant or group is named {name}; they are {', '.join(known)}")
+    if not names:
+        return list(variants)
+    return [name for name, variant in variants.items() if name in (FULL, *names) or variant.group in names]
+
+
+def _upstream_settings(settings: Settings, stage: str) -> Hashable:
+    """The settings that decide a stage's inputs, as far as variants change them."""
+    if stage in ("fuse", "render", "embed-priors", "pool-priors"):
+        return settings.language, settings.dataset.use_subtitles
+    if stage in ("train", "evaluate"):
+        return design_id(settings), settings.train.seed if settings.is_trained else None
+    return settings.language.decompose

@@ -26,21 +26,24 @@ class Variant(BaseModel):
 
 
 def load_variants(settings: Settings) -> dict[str, Variant]:
-    found = {FULL: Variant(group=FULL, set={}, about="The config as it is")}
-    found |= _read(Path(__file__).with_name("variants.toml"))
-    for name, variant in _read(file).items() if (file := settings.evaluation.variants) else ():
+    variants = {FULL: Variant(group=FULL, set={}, about="The config as it is")}
+    variants |= _read(Path(__file__).with_name("variants.toml"))
+    users_file = settings.evaluation.variants
+    if users_file is None:
+        return variants
+    for name, variant in _read(users_file).items():
+        if name in (*variants, MEMORY):
+            raise UserError(f"{users_file}: variant {name}: that name is taken")
         try:
-            if name in (*found, MEMORY):
-                raise UserError("that name is taken")
             override(settings, variant.set)
         except UserError as error:
-            raise UserError(f"{file}: variant {name}: {error}") from error
-        found[name] = variant
-    return found
+            raise UserError(f"{users_file}: variant {name}: {error}") from error
+        variants[name] = variant
+    return variants
 
 
 def _read(file: Path) -> dict[str, Variant]:
-    found = {}
+    variants = {}
     try:
         groups = tomllib.loads(read_text(file, 2**20))
     except tomllib.TOMLDecodeError as error:
@@ -50,8 +53,8 @@ def _read(file: Path) -> dict[str, Variant]:
             if not isinstance(values, dict) or name == "set":
                 raise UserError(f"{file}: write the variant {group} under [GROUP.NAME], with its overrides in `set`")
             try:
-                found[name] = Variant.model_validate(values | {"group": group})
+                variants[name] = Variant.model_validate(values | {"group": group})
             except ValidationError as error:
                 problem = error.errors()[0]
                 raise UserError(f"{file}: variant {name}: {problem['loc'][0]}: {problem['msg']}") from error
-    return found
+    return variants
