@@ -50,7 +50,7 @@ class Alignment:
 def align(videos: Videos, queries: Queries, inputs: Inputs) -> Alignment:
     clips, mask, lengths = videos.clips, videos.mask, videos.lengths[:, None]
     clip_seconds = inputs.clip_seconds
-    cosines = clips @ comparable(queries, queries.prior, inputs).mT
+    cosines = clips @ comparable(queries, inputs).mT
     pooled = sliding_attention(
         clips[:, None], clips[:, None], cosines[:, None], mask, SHOT_RADIUS, 1 / SHOT_TEMPERATURE
     )
@@ -107,8 +107,9 @@ def _scene_clips(videos: Videos) -> Tensor:
     return (correlation > 0.01 * correlation[:, :1] + 1e-6).cumprod(1).sum(1, keepdim=True)
 
 
-def comparable(queries: Queries, steps: Tensor, inputs: Inputs) -> Tensor:
-    """(batch, 1 + steps, clip_width): the query and a prior's `steps`. What cannot be compared with clips is zero."""
+def comparable(queries: Queries, inputs: Inputs) -> Tensor:
+    """(batch, 1 + steps, clip_width): the query and the prior's steps. What cannot be compared with clips is zero."""
+    steps = queries.prior
     if inputs.clip_space:
         return discounted(torch.cat([queries.query[:, None], steps], 1), queries)
     if inputs.prior_like_clips:

@@ -11,25 +11,33 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .batch import Batch, Queries
+from .batch import Batch, Queries, Videos
 from .config import Inputs
 from .spans import covered
 
-RIDGE = 15.0
+RIDGE = 20.0
 FOLDS = 5
 WAVES = 8
-LOOK_SHRINKAGE, SCENE_SHRINKAGE = 3.0, 5.0
-"""Added to a covariance before it is inverted, in units of its mean eigenvalue."""
+"""The terms of the cosine series that describes a place in a video."""
+CHANGES = 3
+"""The picture changes into a moment, out of it, and from its first half to its second."""
+SURROUNDING_CLIPS = 5
+"""How much of the video before and after a moment those changes are measured against."""
+LOOK_SHRINKAGE = 3.0
+"""Added to the clips' covariance before it is inverted, in units of its mean eigenvalue."""
+SCENE_SHRINKAGE = 5.0
+"""The same for the covariance of videos' mean clips."""
 
 
 @dataclass(frozen=True)
 class Expected:
-    """A row for each query. The first four are scaled so that their products with clips have a spread of about 1."""
+    """A row for each query. The vectors are scaled so that their products with clips have a spread of about 1."""
 
     look: Tensor  # (batch, clip_width): the moment's centred clips
     scene: Tensor  # (batch, clip_width): its video's mean clip, less the mean of all videos
     said_look: Tensor  # (batch, clip_width): the query less the mean query, or zeros outside the encoder's space
     said_scene: Tensor  # (batch, clip_width): the same, on the scale of `scene`
+    changes: Tensor  # (batch, CHANGES, clip_width)
     place: Tensor  # (batch, 3, WAVES): the densities of the moment, its start and its end, as a cosine series
     length: Tensor  # (batch,): the log of its length in clips, less the mean of that
 
@@ -42,66 +50,127 @@ def waves(position: Tensor) -> Tensor:
 class Expectations(nn.Module):
     def __init__(self, inputs: Inputs) -> None:
         super().__init__()
-        self.clip_space, self.sizes = inputs.clip_space, [inputs.clip_width, inputs.clip_width, 3 * WAVES, 1]
+        width = inputs.clip_width
+        self.clip_space = inputs.clip_space
+        self.sizes = [width, width, 3 * WAVES, 1, CHANGES * width]
+        """The columns of the regression's output: look, scene, place, length and changes."""
         self.mean_query = nn.Buffer(torch.zeros(inputs.text_width))
-        self.mean_clip = nn.Buffer(torch.zeros(inputs.clip_width))
+        self.mean_clip = nn.Buffer(torch.zeros(width))
         self.weights = nn.Buffer(torch.zeros(inputs.text_width + 1, sum(self.sizes)))
-        self.scales = nn.Buffer(torch.ones(4))
+        self.scales = nn.Buffer(torch.ones(4 + CHANGES))
+        """Of look, scene, said_look, said_scene and each change."""
 
     def forward(self, queries: Queries) -> Expected:
         return self._expected(queries, self._inputs(queries.query) @ self.weights)
 
     @torch.no_grad()
     def fit(self, batches: Sequence[Batch]) -> list[Expected]:
-        """Returns what is expected of each batch by a fit that left out its videos, as of queries never seen."""
-        rows, within = [], 0
-        for videos, _, truth, _ in batches:
-            clips = videos.centred[videos.mask]
-            rows.append(_targets(videos.centred, videos.mean, videos.lengths, truth))
-            within = within + clips.T @ clips / sum(int(batch[0].lengths.sum()) for batch in batches)
-        look, scene, place, length = (torch.cat(column) for column in zip(*rows, strict=True))
-        query = torch.cat([batch[1].query for batch in batches])
-        self.mean_query.copy_(query.mean(0))
+        """Returns what is expected of each batch by a fit that left out its videos, as of queries never seen.
+
+        The weights are shrunk towards their present values, so a fine-tuned model keeps what it knew.
+        """
+        query = torch.cat([queries.query for _, queries, _, _ in batches])
+        if not self.weights.any():
+            self.mean_query.copy_(query.mean(0))
+        clip_covariance = _clip_covariance([videos for videos, _, _, _ in batches])
+        targets, scene_covariance = self._targets(batches, clip_covariance)
+
+        inputs = self._inputs(query)
+        predicted = inputs @ self.weights
+        residuals = targets - predicted
+        self.weights += _ridge(inputs, residuals)
+        folds = torch.cat([video_numbers for _, _, _, video_numbers in batches]) % FOLDS
+        for fold in folds.unique():
+            left_out = folds == fold
+            predicted[left_out] += inputs[left_out] @ _ridge(inputs[~left_out], residuals[~left_out])
+
+        self._fit_scales(query, predicted, clip_covariance, scene_covariance)
+        by_batch = predicted.split([len(truth) for _, _, truth, _ in batches])
+        return [self._expected(queries, rows) for (_, queries, _, _), rows in zip(batches, by_batch, strict=True)]
+
+    def _targets(self, batches: Sequence[Batch], clip_covariance: Tensor) -> tuple[Tensor, Tensor]:
+        """A row for each example, in the columns of `sizes`, and the scenes' covariance. It sets `mean_clip`."""
+        described = [_describe(videos, truth) for videos, _, truth, _ in batches]
+        look, scene, place, length, changes = (torch.cat(column) for column in zip(*described, strict=True))
         self.mean_clip.copy_(scene.mean(0))
         scene = scene - self.mean_clip
-        covariances = [torch.as_tensor(within), scene.T @ scene / len(scene)]
-        look, scene = map(_whitened, (look, scene), covariances, (LOOK_SHRINKAGE, SCENE_SHRINKAGE))
-        x, y = self._inputs(query), torch.cat([look, scene, place, length - length.mean()], 1)
-        self.weights.copy_(_ridge(x, y))
-        folds, predicted = torch.cat([batch[3] for batch in batches]) % FOLDS, torch.zeros_like(y)
-        for fold in folds.unique():
-            predicted[folds == fold] = x[folds == fold] @ _ridge(x[folds != fold], y[folds != fold])
+        scene_covariance = scene.T @ scene / len(scene)
+        columns = [
+            look @ _whitening(clip_covariance, LOOK_SHRINKAGE),
+            scene @ _whitening(scene_covariance, SCENE_SHRINKAGE),
+            place.flatten(1),
+            length - length.mean(),
+            (changes @ _whitening(clip_covariance, LOOK_SHRINKAGE)).flatten(1),
+        ]
+        return torch.cat(columns, 1), scene_covariance
+
+    def _fit_scales(self, query: Tensor, predicted: Tensor, clip_covariance: Tensor, scene_covariance: Tensor) -> None:
+        look, scene, _, _, changes = predicted.split(self.sizes, 1)
         said = query - self.mean_query if self.clip_space else look
+        pairs = [(look, clip_covariance), (scene, scene_covariance), (said, clip_covariance), (said, scene_covariance)]
+        pairs += [(change, clip_covariance) for change in changes.chunk(CHANGES, 1)]
+        variances = [((vectors @ covariance) * vectors).sum(1).mean() for vectors, covariance in pairs]
+        spreads = torch.stack(variances).sqrt()
         # With a single video, nothing can be expected of an unseen one, and nothing must be blown up.
-        vectors = [*predicted.split(self.sizes, 1)[:2], said, said]
-        spreads = torch.stack(
-            [((v @ c) * v).sum(1).mean().sqrt() for v, c in zip(vectors, covariances * 2, strict=True)]
-        )
         self.scales.copy_(torch.where(spreads > 1e-5, 1 / spreads, 0))
-        parts = predicted.split([len(batch[3]) for batch in batches])
-        return [self._expected(batch[1], part) for batch, part in zip(batches, parts, strict=True)]
 
     def _inputs(self, query: Tensor) -> Tensor:
         return F.pad(F.normalize(query - self.mean_query, dim=1), (0, 1), value=1)
 
     def _expected(self, queries: Queries, predicted: Tensor) -> Expected:
-        look, scene, place, length = predicted.split(self.sizes, 1)
+        look, scene, place, length, changes = predicted.split(self.sizes, 1)
         said = queries.query - self.mean_query if self.clip_space else torch.zeros_like(look)
-        scaled = (vector * scale for vector, scale in zip((look, scene, said, said), self.scales, strict=True))
-        return Expected(*scaled, place=place.unflatten(1, (3, WAVES)), length=length[:, 0])
+        return Expected(
+            look=look * self.scales[0],
+            scene=scene * self.scales[1],
+            said_look=said * self.scales[2],
+            said_scene=said * self.scales[3],
+            changes=changes.unflatten(1, (CHANGES, -1)) * self.scales[4:, None],
+            place=place.unflatten(1, (3, WAVES)),
+            length=length[:, 0],
+        )
 
 
-def _targets(centred: Tensor, mean: Tensor, lengths: Tensor, truth: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    share = F.normalize(covered(truth, centred.shape[1]), 1, dim=1)[:, None]
-    position = (torch.arange(centred.shape[1], device=truth.device) + 0.5) / lengths[:, None]
-    place = torch.cat([share @ waves(position), waves(truth / lengths[:, None, None]).mean(1)], 1)
-    return (share @ centred)[:, 0], mean, place.flatten(1), truth.diff(dim=2).log().mean(1)
+def _describe(videos: Videos, truth: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+    """The look, scene, place, length and changes of the true moments, before any whitening."""
+    padded_length = videos.clips.shape[1]
+
+    def shares(start: Tensor, end: Tensor) -> Tensor:
+        """(batch, 1, length): weights that average the clips between those times, or zeros if there are none."""
+        inside = covered(torch.stack([start, end], 2), padded_length) * videos.mask
+        return F.normalize(inside, p=1, dim=1)[:, None]
+
+    start, end = truth.unbind(2)
+    middle = (start + end) / 2
+    whole = shares(start, end)
+    before = shares(start - SURROUNDING_CLIPS, start)
+    first_half = shares(start, middle)
+    second_half = shares(middle, end)
+    after = shares(end, end + SURROUNDING_CLIPS)
+    look = (whole @ videos.centred)[:, 0]
+    changes = torch.cat([first_half - before, after - second_half, second_half - first_half], 1) @ videos.centred
+
+    position = (torch.arange(padded_length, device=truth.device) + 0.5) / videos.lengths[:, None]
+    edges = waves(truth / videos.lengths[:, None, None]).mean(1)
+    place = torch.cat([whole @ waves(position), edges], 1)
+    length = (end - start).log().mean(1, keepdim=True)
+    return look, videos.mean, place, length, changes
 
 
-def _whitened(vectors: Tensor, covariance: Tensor, shrinkage: float) -> Tensor:
-    """Directions in which all clips vary say less about any one moment."""
-    unit = torch.eye(len(covariance), device=covariance.device)
-    return torch.linalg.solve(covariance / covariance.diag().mean().clamp_min(1e-12) + shrinkage * unit, vectors.T).T
+def _clip_covariance(batches: Sequence[Videos]) -> Tensor:
+    """Of the centred clips."""
+    clips = batches[0].clips
+    total = clips.new_zeros(clips.shape[2], clips.shape[2])
+    for videos in batches:
+        centred = videos.centred[videos.mask]
+        total += centred.T @ centred
+    return total / sum(int(videos.lengths.sum()) for videos in batches)
+
+
+def _whitening(covariance: Tensor, shrinkage: float) -> Tensor:
+    """A matrix that damps the directions in which all clips vary, since they say less about any one moment."""
+    identity = torch.eye(len(covariance), device=covariance.device)
+    return torch.linalg.inv(covariance / covariance.diag().mean().clamp_min(1e-12) + shrinkage * identity)
 
 
 def _ridge(x: Tensor, y: Tensor) -> Tensor:

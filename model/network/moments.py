@@ -20,6 +20,7 @@ CLIP_GAIN = 0.5
 """Clip features enter more quietly than the signals, which generalise better, and so are learned more slowly."""
 LINEAR_EXAMPLES = 5000
 """With more training examples than this, the networks outvote the linear model."""
+MOST_LINEAR_SHARE = 0.75
 
 
 class MomentModel(nn.Module):
@@ -27,7 +28,8 @@ class MomentModel(nn.Module):
         super().__init__()
         self.config, self.inputs = config, inputs
         trained = config.head != "alignment"
-        self.members = nn.ModuleList(Network(config, inputs) for _ in range(config.members * trained))
+        member_count = config.members if trained else 0
+        self.members = nn.ModuleList(Network(config, inputs) for _ in range(member_count))
         regression = config.regression and config.head == "spans"
         self.matcher = Matcher(inputs, trained, config.input_dropout / 2, regression)
         self.linear = LinearSpans() if regression else None
@@ -52,12 +54,17 @@ class MomentModel(nn.Module):
     @torch.no_grad()
     def fit_regressions(self, batches: Sequence[Batch], examples: int) -> None:
         """After `fit_statistics`. `batches` are a sample of so many `examples`, without augmentation."""
-        if self.linear and (expectations := self.matcher.expectations):
-            expected = expectations.fit(batches)
-            pairs = zip(batches, expected, strict=True)
-            self.linear.fit([(evidence(self._prepare(*batch[:2]), own), batch[2]) for batch, own in pairs])
-            self.matcher.fit(batches, expected, expectations.mean_clip)
-            self.linear_share.fill_(min(0.5, LINEAR_EXAMPLES / (LINEAR_EXAMPLES + examples)))
+        expectations = self.matcher.expectations
+        if self.linear is None or expectations is None:
+            return
+        expected_by_batch = expectations.fit(batches)
+        evidence_and_truth = [
+            (evidence(self._prepare(videos, queries), expected), truth)
+            for (videos, queries, truth, _), expected in zip(batches, expected_by_batch, strict=True)
+        ]
+        self.linear.fit(evidence_and_truth)
+        self.matcher.fit(batches, expected_by_batch, expectations.mean_clip)
+        self.linear_share.fill_(min(MOST_LINEAR_SHARE, LINEAR_EXAMPLES / (LINEAR_EXAMPLES + examples)))
 
     def forward(
         self, videos: Videos, queries: Queries, truth: Tensor, video_numbers: Tensor, share: slice = slice(None)
@@ -68,30 +75,35 @@ class MomentModel(nn.Module):
         """
         given = self._prepare(videos.rows(share), queries.rows(share))
         spans, mask = given.alignment.spans, given.videos.mask
-        each = [losses.network_loss(member(given), spans, mask, truth[share], self.config) for member in self.members]
+        member_losses = [
+            losses.network_loss(member(given), spans, mask, truth[share], self.config) for member in self.members
+        ]
         with torch.autocast(truth.device.type, enabled=False):  # It compares cosines that differ by thousandths.
-            return torch.stack(each).mean() + losses.corpus_loss(self.matcher(videos, queries), video_numbers)
+            corpus_loss = losses.corpus_loss(self.matcher(videos, queries), video_numbers)
+        return torch.stack(member_losses).mean() + corpus_loss
 
     @torch.no_grad()
     def locate(self, videos: Videos, queries: Queries, count: int) -> tuple[Moments, Tensor]:
         """Each query's best moments in the video of its own row, and each clip's relevance, from 0 to 1."""
         if not self.members:
-            alignment = align(videos, queries, self.inputs)
-            padding = torch.arange(queries.prior.shape[1], device=queries.prior.device) >= queries.step_counts[:, None]
-            relevance = (alignment.shared[:, 1:].masked_fill(padding[..., None], -9).amax(1) - 1).mul(2).sigmoid()
-            return _ranked(alignment.spans, alignment.logits, count), relevance
+            return self._locate_untrained(videos, queries, count)
         given = self._prepare(videos, queries)
-        outputs = [vars(member(given)) for member in self.members]
-        output = Output(**{name: torch.stack([each[name] for each in outputs]).mean(0) for name in outputs[0]})
+        spans = given.alignment.spans
+        output = _mean_output([member(given) for member in self.members])
+        if self.config.head == "boundaries":
+            return self._from_boundaries(spans, output, videos.lengths, count), output.relevance.sigmoid()
+        logits, relevance = output.logits, output.relevance
         if self.linear and self.matcher.expectations:
-            linear = self.linear(evidence(given, self.matcher.expectations(queries)))
-            logits, relevance = (
-                a.lerp(b, self.linear_share) for a, b in zip((output.logits, output.relevance), linear, strict=True)
-            )
-            return _ranked(given.alignment.spans, logits, count), relevance.sigmoid()
-        if self.config.head == "spans":
-            return _ranked(given.alignment.spans, output.logits, count), output.relevance.sigmoid()
-        return self._from_boundaries(given.alignment.spans, output, videos.lengths, count), output.relevance.sigmoid()
+            linear_logits, linear_relevance = self.linear(evidence(given, self.matcher.expectations(queries)))
+            logits = logits.lerp(linear_logits, self.linear_share)
+            relevance = relevance.lerp(linear_relevance, self.linear_share)
+        return _ranked(spans, logits, count), relevance.sigmoid()
+
+    def _locate_untrained(self, videos: Videos, queries: Queries, count: int) -> tuple[Moments, Tensor]:
+        alignment = align(videos, queries, self.inputs)
+        is_padding = torch.arange(queries.prior.shape[1], device=queries.prior.device) >= queries.step_counts[:, None]
+        best_step = alignment.shared[:, 1:].masked_fill(is_padding[..., None], -9).amax(1)
+        return _ranked(alignment.spans, alignment.logits, count), (2 * (best_step - 1)).sigmoid()
 
     @torch.no_grad()
     def gate(self, videos: Videos, queries: Queries) -> Tensor | None:
@@ -110,9 +122,9 @@ class MomentModel(nn.Module):
                 clips = videos.clips * videos.clips.shape[2] ** 0.5
             mean, spread = self.texts
             query, prior = ((self._query_and_prior(queries) - mean) / spread).unbind(1)
-            compared = comparable(queries, queries.pooled_prior[:, None], self.inputs)
+            query_and_steps = comparable(queries, self.inputs)
             curves = signals.signals(videos, queries, alignment, self.config.fusion_weight)
-        return Prepared(videos, alignment, clips, query, prior, compared, curves)
+        return Prepared(videos, alignment, clips, query, prior, query_and_steps, queries.step_counts, curves)
 
     def _query_and_prior(self, queries: Queries) -> Tensor:
         """(batch, 2, text_width). The query stands in for a prior that is not in the texts' space."""
@@ -139,6 +151,10 @@ class MomentModel(nn.Module):
         # The beam may have moved two spans to the same place.
         twin = ((start[:, :, None] == start[:, None]) & (end[:, :, None] == end[:, None])).tril(-1).any(2)
         return Moments(torch.where(ordered, first, start), torch.where(ordered, last, end), kept.score * ~twin)
+
+
+def _mean_output(outputs: Sequence[Output]) -> Output:
+    return Output(*(torch.stack(tensors).mean(0) for tensors in zip(*outputs, strict=True)))
 
 
 def _ranked(spans: Spans, logits: Tensor, count: int) -> Moments:

@@ -28,7 +28,8 @@ class Prepared:
     clips: Tensor  # (batch, length, clip_width), at unit variance
     query: Tensor  # (batch, text_width), standardised
     pooled_prior: Tensor  # (batch, text_width), standardised
-    query_and_prior: Tensor  # (batch, 2, clip_width): the same two as they are compared with clips
+    query_and_steps: Tensor  # (batch, 1 + steps, clip_width): the query and the prior, as they compare with clips
+    step_counts: Tensor  # (batch,)
     signals: Tensor  # (batch, length, signals.COUNT)
 
 
@@ -41,8 +42,7 @@ class Projected(NamedTuple):
     signals: Tensor  # (batch, length, width), or zero in a network that reads none
 
 
-@dataclass(frozen=True)
-class Output:
+class Output(NamedTuple):
     logits: Tensor  # (batch, spans)
     start: Tensor  # (batch, length): logits, like the next two
     end: Tensor
@@ -130,10 +130,11 @@ class Network(nn.Module):
             case "timed":
                 return projected.signals
             case "matched" if self.compares_features:
-                return self.matched(given.videos.clips, given.videos.mask, given.query_and_prior)
+                return self.matched(given.videos.clips, given.videos.mask, given.query_and_steps, given.step_counts)
             case "matched":  # Features of another encoder can be compared only after the learned projections.
                 query_and_prior = torch.stack([projected.query, projected.prior], 1)
-                return self.matched(projected.clips, given.videos.mask, query_and_prior)
+                one_step = torch.ones_like(given.step_counts)
+                return self.matched(projected.clips, given.videos.mask, query_and_prior, one_step)
             case "pooled":
                 return 2 * torch.lerp(projected.query, projected.prior, self.config.fusion_weight)[:, None]
             case "none":

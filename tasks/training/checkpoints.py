@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import safetensors.torch
+import torch
 from torch import Tensor
 
 from ...base.errors import UserError
 from ...model.network.moments import MomentModel
-from ...model.retrieval.arrays import QueryArrays, VideoArrays
-from ...model.retrieval.batches import gate_over_time
 from ...storage.workspace import FORMAT, Workspace
 from ..engine.config import override, stated
 from ..engine.models import pinned
@@ -21,6 +20,9 @@ from .provenance import check_encoders, encoders, note_on_priors, recorded_encod
 from .saved import Checkpoint, check_code, find_checkpoint, reading
 
 log = logging.getLogger(__name__)
+
+WIDER_SINCE_FORMAT_2 = ("linear.filters", "matcher.expectations.weights", "matcher.expectations.scales")
+"""These gained columns for the expected changes. With zeros there, an older model answers as it did."""
 
 
 def to_checkpoint(model: MomentModel, weights: dict[str, Tensor], recipe: Recipe, about: dict[str, Any]) -> Checkpoint:
@@ -31,8 +33,18 @@ def to_checkpoint(model: MomentModel, weights: dict[str, Tensor], recipe: Recipe
 def to_model(checkpoint: Checkpoint) -> MomentModel:
     with reading(checkpoint.origin):
         model = MomentModel(checkpoint.network, checkpoint.inputs)
-        model.load_state_dict(safetensors.torch.load(checkpoint.weights))
+        weights = safetensors.torch.load(checkpoint.weights)
+        for name, wanted in model.state_dict().items():
+            if name in WIDER_SINCE_FORMAT_2:
+                weights[name] = _padded_like(weights[name], wanted)
+        model.load_state_dict(weights)
     return model.eval()
+
+
+def _padded_like(weights: Tensor, wanted: Tensor) -> Tensor:
+    padded = torch.zeros_like(wanted)
+    padded[*(slice(size) for size in weights.shape)] = weights
+    return padded
 
 
 def load_checkpoint(read: Callable[[str], bytes], origin: str) -> tuple[MomentModel, dict[str, Any]]:
@@ -43,13 +55,6 @@ def load_checkpoint(read: Callable[[str], bytes], origin: str) -> tuple[MomentMo
 
 def stored_model(workspace: Workspace, folder: str) -> MomentModel:
     return to_model(Checkpoint.stored(workspace, folder))
-
-
-def gate_curve(
-    workspace: Workspace, folder: str, video: VideoArrays, query: QueryArrays
-) -> list[tuple[float, float]] | None:
-    """`gate_over_time` of the model that is stored in `folder`."""
-    return gate_over_time(stored_model(workspace, folder), video, query)
 
 
 def adopt_checkpoint(path: Path, settings: Settings, workspace: Workspace) -> tuple[Settings, MomentModel]:
@@ -84,6 +89,7 @@ def _prior_settings(checkpoint: Checkpoint, given: dict[str, Any]) -> dict[str, 
     check_code(checkpoint, "prior.source", source, given)
     with reading(checkpoint.origin):
         needs_only_the_query = source == "none" or PriorSettings(source=source).is_rendered
+    recorded.pop("prior.samples", None)  # Several samples are pooled against a data set's other clips.
     return recorded if needs_only_the_query else {}
 
 

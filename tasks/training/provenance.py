@@ -7,6 +7,7 @@ from ...storage.workspace import Workspace
 from ..engine.models import pinned
 from ..engine.settings import Settings
 from ..language.prompts import load_prompts
+from ..priors.sources import provenance
 from ..text.embed_text import EmbedText
 from .saved import Checkpoint, reading
 
@@ -63,10 +64,7 @@ def prior_provenance(settings: Settings) -> dict[str, Any]:
         names += ["match_subtitles", "top_k", "threshold"]
         prompts += ["relevance", "fuse", "render"] if language.backend == "server" else ["narrative", "render"]
     texts = load_prompts(language.prompts)
-    recorded = {
-        f"prior.{name}": value
-        for name, value in settings.prior.model_dump(mode="json", exclude={"batch"}, exclude_none=True).items()
-    }
+    recorded = {f"prior.{name}": value for name, value in provenance(settings.prior).items()}
     recorded |= {f"language.{name}": getattr(language, name) for name in names}
     return recorded | {f"{name}.txt": texts[name] for name in prompts}
 

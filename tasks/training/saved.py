@@ -15,7 +15,7 @@ import safetensors
 from ...base.errors import UserError
 from ...base.parts import is_part
 from ...model.network.config import Inputs, NetworkConfig
-from ...storage import manifests
+from ...storage import history
 from ...storage.keys import digest
 from ...storage.workspace import FORMAT, Workspace
 from ..engine.settings import Recipe
@@ -70,28 +70,20 @@ class Checkpoint:
 
 
 def find_checkpoint(path: Path, workspace: Workspace) -> Checkpoint:
-    """`path` is a checkpoint's folder, or its last part is a build's id or a run's name in `workspace`."""
+    """`path` is a checkpoint's folder, or a build's id or a run's name in `workspace`."""
     folder = path.parent if path.name in (ABOUT_FILE, WEIGHTS_FILE) else path
     if (folder / ABOUT_FILE).exists() or (folder / WEIGHTS_FILE).exists():
         return Checkpoint.read(lambda name: (folder / name).read_bytes(), str(folder))
-    model_keys = _model_keys_by_name(workspace)
-    if path.name in model_keys:
-        return Checkpoint.stored(workspace, model_folder(model_keys[path.name]))
-    neighbours = [file.parent.name for file in folder.parent.glob(f"*/{ABOUT_FILE}")]
-    near = difflib.get_close_matches(folder.name, [*neighbours, *model_keys], 3, cutoff=0)
-    hint = f"the nearest are {', '.join(near)}" if near else "`mamba-vmr run` prints the folder of the model it trains"
-    raise UserError(f"{path} is not a checkpoint folder, nor a build or a run with a model; {hint}")
-
-
-def _model_keys_by_name(workspace: Workspace) -> dict[str, str]:
-    """For each build's id and each run's name. Of several builds with one name, the newest counts."""
-    model_keys: dict[str, str] = {}
-    for record in manifests.records(workspace):
-        if record.status == "complete" and record.model_key and "train" in record.stages:
-            model_keys[record.build_id] = record.model_key
-            if record.name:
-                model_keys.setdefault(record.name, record.model_key)
-    return model_keys
+    try:
+        build = history.find(workspace, str(path))
+    except UserError as error:
+        neighbours = [str(file.parent) for file in folder.parent.glob(f"*/{ABOUT_FILE}")]
+        near = difflib.get_close_matches(str(folder), neighbours, 3, cutoff=0)
+        advice = f"; the nearest are {', '.join(near)}" if near else f", and {error}"
+        raise UserError(f"{path} is not a checkpoint folder{advice}") from error
+    if build.model_key is None or build.status != "complete" or "train" not in build.stages:
+        raise UserError(f"{build.label} trained no model, so it is not a checkpoint")
+    return Checkpoint.stored(workspace, model_folder(build.model_key))
 
 
 def check_code(checkpoint: Checkpoint, key: str, recorded: str, given: dict[str, Any]) -> None:

@@ -24,6 +24,8 @@ from .starting import check_data, fine_tuning_recipe, starting_checkpoint
 
 MODEL = "the model"
 """What the stage's one key is bound to."""
+REGRESSION_VERSION = 2
+"""Raise it when the linear models are fitted in another way. Networks without them keep their keys."""
 
 
 class Examples(NamedTuple):
@@ -54,7 +56,7 @@ class Train(Stage[Examples, Trained]):
     @property
     def only_copies(self) -> bool:
         """Whether a checkpoint is evaluated as it is."""
-        return self.settings.model.checkpoint is not None and self.settings.dataset.train is None
+        return self.settings.model.checkpoint is not None and not self.settings.learns
 
     @property
     def network(self) -> NetworkConfig:
@@ -78,6 +80,8 @@ class Train(Stage[Examples, Trained]):
         for name, earlier_value in BEFORE_THE_SETTING.items():
             if described[name] == earlier_value:
                 del described[name]
+        if self.network.regression:
+            described["regression"] = REGRESSION_VERSION
         if self.settings.prior.source != "none":
             del described["events_as_steps"]
         return described

@@ -221,6 +221,13 @@ def test_the_papers_gate_opens_where_the_prior_matches_before_any_training(thing
     assert sorted(np.argsort(-gate)[:6]) == list(clips)
 
 
+def test_the_papers_gate_opens_at_each_of_the_priors_steps():
+    reel = video((1, 6), (2, 6), (3, 6), (4, 6), (5, 6))
+    gate = gate_of(model_of(preset="paper", fusion_weight=1), reel, replace(query(9), prior=THINGS[[2, 2, 2, 4]]))
+    by_scene = gate.reshape(5, 6).mean(1)
+    assert by_scene[3] == pytest.approx(by_scene[1], abs=0.003) and by_scene[[0, 2, 4]].max() < by_scene[3] - 0.02
+
+
 def test_a_pooled_gate_is_constant_and_some_models_have_none():
     reel = video((1, 6), (2, 6))
     assert np.ptp(gate_of(model_of(preset="paper", gate="pooled"), reel, query(1))) == 0

@@ -1,5 +1,7 @@
 """The linear models of `default`, on a world in which a query's words say nothing of what its moment looks like."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -83,3 +85,20 @@ def test_what_is_expected_of_a_training_example_owes_nothing_to_its_own_video():
     batches[0][2].add_(3)
     after = expected_places(batches)
     assert [torch.equal(a, b) for a, b in zip(before, after, strict=True)] == [True, False, False, False, False]
+
+
+def test_the_expected_changes_are_those_into_out_of_and_within_the_moment():
+    things = np.eye(CLIP_WIDTH, dtype=np.float32)
+    before, first_half, second_half, after = things[:4]
+    video = VideoArrays(things[[9] * 3 + [0] * 5 + [1] * 2 + [2] * 2 + [3] * 5 + [9] * 3], Clock(20, 1, 20))
+    videos, _, truth, _ = batch([(video, example(0, 0)[1], (8, 12))])
+    changes = expectations._describe(videos, truth)[-1][0]
+    np.testing.assert_allclose(changes, [first_half - before, after - second_half, second_half - first_half], atol=1e-6)
+
+
+def test_fitting_again_on_other_actions_keeps_what_was_learned_of_the_first(model):
+    tuned = copy.deepcopy(model)
+    tuned.fit_regressions([batch([example([7, fold, n], n % 2) for n in range(8)], fold) for fold in range(5)], 40)
+    videos, queries, spans, _ = batch([example([99, action], action) for action in range(2, ACTIONS)])
+    found, _ = tuned.locate(videos, queries, 1)
+    torch.testing.assert_close(torch.cat([found.start, found.end], 1), spans[:, 0], atol=1.5, rtol=0)

@@ -132,7 +132,9 @@ def test_a_checkpoint_records_what_made_its_priors_and_a_run_says_what_differs(b
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        (["model.checkpoint=frist"], "frist is not a checkpoint folder.*the nearest are first"),
+        (["model.checkpoint=frist"], "frist is not a checkpoint folder.*did you mean first"),
+        (["model.checkpoint={models}/nowhere"], "the nearest are .*/media/models/[0-9a-f]{32}$"),
+        (["model.checkpoint=untrained"], "trained no model"),
         (["model.checkpoint=first", "model.width=64"], "trained with model.width=32, not 64"),
         (["model.checkpoint=first", "model.preset=zero-shot"], "takes no `checkpoint`"),
         (["model.checkpoint=first", "encoder.sentence_model={folder}"], "all-MiniLM-L6-v2.* for subtitles"),
@@ -140,18 +142,27 @@ def test_a_checkpoint_records_what_made_its_priors_and_a_run_says_what_differs(b
 )
 def test_a_checkpoint_that_is_unknown_or_does_not_fit_stops_before_any_work(built, tmp_path, overrides, message):
     built.run(name="first")
+    built.run("model.preset=zero-shot", name="untrained", until="embed-priors")
+    places = {"folder": tmp_path / "encoder", "models": built.location / "media/models"}
     (tmp_path / "encoder").mkdir()
     with pytest.raises(UserError, match=message):
-        built.pipeline(*(override.format(folder=tmp_path / "encoder") for override in overrides))
+        built.pipeline(*(override.format(**places) for override in overrides))
 
 
 @pytest.fixture
-def old(tmp_path):
-    shutil.unpack_archive(Path(__file__).parents[1] / "fixtures/format-1.tar.gz", tmp_path, filter="data")
+def old(tmp_path, format):
+    shutil.unpack_archive(Path(__file__).parents[1] / f"fixtures/format-{format}.tar.gz", tmp_path, filter="data")
     return Project(tmp_path)
 
 
-def test_a_format_1_checkpoint_gives_the_answers_that_its_release_gave(old):
+@pytest.mark.parametrize(
+    ("format", "expected"),
+    [
+        (1, [0.3736, 3.2866, 19.6557, 18.5493, 0.9408, 0.0029, 14.5945]),
+        (2, [0.0659, 0.054, 19.7783, 13.9806, 0.9663, 0.0095, 14.5945]),
+    ],
+)
+def test_an_old_checkpoint_gives_the_answers_that_its_release_gave(old, expected):
     def vectors(*shape, width=512):
         return torch.nn.functional.normalize(torch.tensor(random.randn(1, *shape, width)).float(), dim=-1)
 
@@ -161,9 +172,10 @@ def test_a_format_1_checkpoint_gives_the_answers_that_its_release_gave(old):
     queries = Queries(vectors(), vectors(), vectors(2), two, vectors(2), two, videos.line_sentences)
     found, _ = model.locate(videos, queries, 2)
     answers = torch.cat([found.start, found.end, found.score, model.matcher(videos, queries)], 1)[0].tolist()
-    assert answers == pytest.approx([0.3736, 3.2866, 19.6557, 18.5493, 0.9408, 0.0029, 14.5945], abs=1e-3)
+    assert answers == pytest.approx(expected, abs=1e-3)
 
 
+@pytest.mark.parametrize("format", [1, 2])
 def test_the_model_of_an_earlier_release_serves_when_it_is_named(old):
     (folder,) = (old.location / "media/models").iterdir()
     summary = old.run(f"model.checkpoint={folder}", "dataset.train=")
