@@ -14,17 +14,19 @@ from mamba_vmr.tasks.priors.moments import moment_of, scene_of, with_true_moment
 from mamba_vmr.tasks.priors.pooling import pool
 
 from .inputs import dataset
-from .measure import report
+from .measure import real_data, report
 
 SAMPLES = (1, 4, 16, 64)
 
 
 def main(work: Path) -> None:
     workspace = Workspace(work / "workspace")
-    for name in ("charades", "reels"):
-        for row in compare_priors(dataset(name), workspace, Observer()):
+    # As in the shipped config, the held-out actors are the test split. The split's name seeds `shuffled`.
+    charades = dataset("charades", dataset__val=None, dataset__test=real_data() / "charades/val.txt")
+    for settings in (charades, dataset("reels")):
+        for row in compare_priors(settings, workspace, Observer()):
             gains = {f"gain in {metric}": f"{row.gains[metric]} {row.intervals[metric]}" for metric in row.intervals}
-            report(f"{name}, {row.prior}", **row.values, **gains)
+            report(f"{settings.dataset.name}, {row.prior}", **row.values, **gains)
     compare_pooling(workspace)
 
 

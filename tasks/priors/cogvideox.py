@@ -156,7 +156,9 @@ class CogVideoX:
         latents = self._noise(generators, prompts.dtype)
         scheduler.set_timesteps(self.shape.steps or 50)
         timesteps: list[int] = list(profile.timesteps) or scheduler.timesteps.tolist()
-        rotary, is_dpm, clean = None, isinstance(scheduler, CogVideoXDPMScheduler), None
+        is_dpm = isinstance(scheduler, CogVideoXDPMScheduler)
+        clean = None  # DPM's last estimate of the clean clip
+        rotary = None
         if pipeline.transformer.config.use_rotary_positional_embeddings:
             pixels = (side * pipeline.vae_scale_factor_spatial for side in latents.shape[-2:])
             rotary = pipeline._prepare_rotary_positional_embeddings(*pixels, latents.shape[1], self.device)
@@ -175,10 +177,8 @@ class CogVideoX:
                 )[0].float()
             if guided:
                 scale = self.shape.guidance
-                if is_dpm:  # 5b's dynamic guidance, as diffusers computes it
-                    scale = (
-                        1 + scale * (1 - math.cos(math.pi * ((len(timesteps) - timestep) / len(timesteps)) ** 5.0)) / 2
-                    )
+                if is_dpm:
+                    scale = _dynamic_guidance(scale, timestep, len(timesteps))
                 unprompted, prompted = velocity.chunk(2)
                 velocity = unprompted + scale * (prompted - unprompted)
             if profile.timesteps:
@@ -236,9 +236,15 @@ def _on_gpu() -> Iterator[None]:
         yield
 
 
+def _dynamic_guidance(scale: float, timestep: int, steps: int) -> float:
+    """5b's guidance at one timestep, as diffusers computes it."""
+    return 1 + scale * (1 - math.cos(math.pi * ((steps - timestep) / steps) ** 5.0)) / 2
+
+
 def _ddim_step(signal: Tensor, velocity: Tensor, latents: Tensor, timesteps: list[int]) -> Tensor:
     """From `timesteps[0]` to `timesteps[1]`, or to the clean clip. diffusers' own step assumes even spacing."""
-    now, then = float(signal[timesteps[0]]), float(signal[timesteps[1]]) if len(timesteps) > 1 else 1.0
+    now = float(signal[timesteps[0]])
+    then = float(signal[timesteps[1]]) if len(timesteps) > 1 else 1.0
     clean = now**0.5 * latents - (1 - now) ** 0.5 * velocity
     noise = now**0.5 * velocity + (1 - now) ** 0.5 * latents
     return then**0.5 * clean + (1 - then) ** 0.5 * noise

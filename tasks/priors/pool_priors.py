@@ -4,7 +4,7 @@ A storyboard or a single clip has no row here. The model reads its row of `embed
 """
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,9 +24,13 @@ from .pooling import Job, Pooled, Sampler
 from .retrieved import RetrievedSampler
 
 
-class PoolPriors(Stage[tuple[Job, bool], Pooled]):
-    """Its input is a job, and whether that needs the query's storyboard."""
+class Request(NamedTuple):
+    job: Job
+    needs_storyboard: bool
+    """The same for all rows of a build."""
 
+
+class PoolPriors(Stage[Request, Pooled]):
     name = "pool-priors"
     needs = ("embed-priors", "embed-videos")
     output = Pooled
@@ -75,15 +79,14 @@ class PoolPriors(Stage[tuple[Job, bool], Pooled]):
             if not key:
                 job = Job(item.query.text, events[decomposed.keys[item]], choice.samples)
                 content = [job.query, storyboard_content(job.events), needs_storyboard, choice.content]
-                key = demand.add(item.subject, content, (job, needs_storyboard))
+                key = demand.add(item.subject, content, Request(job, needs_storyboard))
             yield choice.scope, key
 
-    def compute(self, rows: list[Row[tuple[Job, bool]]]) -> Iterator[Pooled]:
+    def compute(self, rows: list[Row[Request]]) -> Iterator[Pooled]:
         sampler = self.sampler
         assert sampler is not None
-        jobs = [job for job, _ in (row.input for row in rows)]
-        _, needs_storyboard = rows[0].input
-        if needs_storyboard:
+        jobs = [row.input.job for row in rows]
+        if rows[0].input.needs_storyboard:
             encoder = picture_encoder(self.settings, self.workspace)
             vectors = storyboards([job.events for job in jobs], encoder)
             jobs = [job._replace(storyboard=storyboard) for job, storyboard in zip(jobs, vectors, strict=True)]
