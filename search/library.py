@@ -349,9 +349,13 @@ class Library:
         is_new_library = remembered.settings is None and self._catalog.is_empty()
         if changes and not is_new_library:
             cost = describe_cost(snapshot, tracks) or "nothing has to be indexed again"
-            scope = "The library remembers this" if is_lasting else "This holds for one command; `index` would keep it"
+            scope = (
+                "The library remembers this, and keeps the earlier index too"
+                if is_lasting
+                else "This holds for one command; `index` would keep it"
+            )
             if remembered.settings is not None or is_lasting or snapshot.pending[PICTURE]:
-                observer.note(f"{'; '.join(changes)}: {cost}. {scope}, and discards no index.")
+                observer.note(f"{'; '.join(changes)}: {cost}. {scope}.")
         if (changes or remembered.settings is None) and (is_lasting or (is_new_library and not self._chosen.model)):
             with self._preferences.changing() as preferences:
                 preferences.settings = self._chosen.to_remember

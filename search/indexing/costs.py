@@ -21,12 +21,17 @@ def describe_cost(snapshot: Snapshot, tracks: Sequence[str]) -> str | None:
         if durations_s:
             hours = sum(durations_s.values()) / 3600
             videos = "1 video" if len(durations_s) == 1 else f"{len(durations_s):,} videos"
-            parts.append(f"the {name} of {videos} ({describe_minutes(60 * hours)})")
+            parts.append(f"the {name} of {videos} ({_describe_minutes(60 * hours)})")
             core_minutes += hours * TRACKS[name].core_minutes_an_hour
     if not parts:
         return None
-    return f"{' and '.join(parts)} must be indexed, which takes roughly {describe_minutes(core_minutes)} of one core"
+    return f"{' and '.join(parts)} must be indexed, which takes one core roughly {_describe_minutes(core_minutes)}"
 
 
-def describe_minutes(minutes: float) -> str:
-    return f"{minutes / 60:,.1f} hours" if minutes >= 60 else f"{minutes:.1f} minutes"
+def _describe_minutes(minutes: float) -> str:
+    if minutes >= 90:
+        return f"{minutes / 60:,.1f} hours"
+    if minutes >= 1.5:
+        return f"{minutes:.0f} minutes"
+    seconds = max(1, round(60 * minutes))
+    return "1 second" if seconds == 1 else f"{seconds} seconds"

@@ -6,8 +6,9 @@ import stat
 from datetime import date
 
 import pytest
+from mamba_vmr.cli.search import search as search_command
 from mamba_vmr.search import UserError
-from support.footage import ball, default_library
+from support.footage import ball, default_library, gc
 from support.projects import command
 from support.videos import ffmpeg
 
@@ -49,6 +50,8 @@ def test_copies_give_one_hit_that_lists_them(archive):
     [
         ({"after": "2024-05-31"}, ["green.mov"]),
         ({"after": date(2024, 6, 1)}, []),
+        ({"before": "1970"}, []),
+        ({"after": "1900", "before": "2020"}, ["blue.mp4", "red.mp4"]),
         ({"before": "2024-05-31"}, ["blue.mp4", "red.mp4"]),
         ({"after": "2019", "before": "2019-07", "exclude": "blue*"}, ["red.mp4"]),
         ({"exclude": ["2019", "*.MOV"]}, ["blue.mp4", "copy of red.mp4"]),
@@ -96,3 +99,58 @@ def test_index_remembers_a_folder_for_search_status_and_forget(tmp_path):
     assert "which is remembered" in command("forget", folder / "red.mp4", *place, ok=False).stderr
     command("forget", folder, *place)
     assert "no folder is remembered" in command("status", *place).stderr
+
+
+def test_forgetting_the_last_given_folder_leaves_no_hits_from_other_remembered_ones(footage, place, tmp_path, faults):
+    (other := tmp_path / "other").mkdir()
+    (other / "yellow.mp4").write_bytes(ball("yellow"))
+    default_library(place).index(other)
+    library = default_library(place)
+    library.add(footage)
+    library.forget(footage)
+    assert library.search("a ball") == [] and library.status().folders == []
+    assert names(default_library(place).search("a ball")) == ["yellow.mp4"]
+
+
+@pytest.mark.parametrize(("forgotten", "expected"), [("", ["yellow"]), ("inner", ["blue", "green", "yellow", "red"])])
+def test_of_a_folder_and_its_subfolder_only_the_one_is_forgotten(footage, place, faults, forgotten, expected):
+    (footage / "inner").mkdir()
+    (footage / "inner/yellow.mp4").write_bytes(ball("yellow"))
+    default_library(place).index(footage, footage / "inner")
+    default_library(place).forget(footage / forgotten)
+    gc(place)
+    library = default_library(place)
+    assert library.roots == [footage if forgotten else footage / "inner"]
+    assert [video.stem for video in library.videos] == expected
+    assert library.add() == [] and len(faults.log("decode")) == 4
+
+
+def test_a_mistyped_folder_is_an_error_but_one_that_is_offline_is_not(footage, place, tmp_path, faults):
+    library = default_library(place)
+    library.add(footage)
+    with pytest.raises(UserError, match="fottage: no such file or folder"):
+        library.search("a ball", folders=tmp_path / "fottage")
+    footage.rename(tmp_path / "away")
+    assert library.search("a ball", folders=footage)[0].offline
+
+
+def test_the_terminal_names_only_a_few_copies(footage, place, faults, capsys):
+    for number in range(40):
+        (footage / f"copy {number}.mp4").write_bytes(ball("red"))
+    default_library(place).add(footage)
+    search_command("a ball", [footage], top=50, exclude=["blue*", "green*"], workspace=str(place))
+    lines = capsys.readouterr().out.splitlines()
+    assert [line.split()[0] for line in lines[1:5]] == ["copy:", "copy:", "copy:", "and"] and "37 more" in lines[4]
+
+
+def test_an_error_of_the_system_is_a_user_error_with_its_cause(indexed, footage, tmp_path):
+    hits = indexed.search("a red ball", top=1)
+    calls = {
+        "File name too long": lambda: indexed.add(footage / ("long" * 100)),
+        "red.mp4": lambda: indexed.export(hits, footage / "red.mp4/clips"),
+        "is a file, not a folder": lambda: default_library(footage / "red.mp4"),
+        "is not a path": lambda: indexed.add("a\0b"),
+    }
+    for cause, call in calls.items():
+        with pytest.raises(UserError, match=cause):
+            call()

@@ -1,22 +1,26 @@
 """No indexed work is lost, and no hit is stale."""
 
+import contextlib
 import errno
 import json
 import os
 import shutil
 import signal
+import sqlite3
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 from mamba_vmr.base import platform
-from mamba_vmr.search import UserError
+from mamba_vmr.search import UserError, snapshots
 from mamba_vmr.search.indexing import jobs
 from mamba_vmr.storage import workspace as workspace_module
 from mamba_vmr.storage.keys import FileHashes, HashingReader
 from mamba_vmr.storage.tables import open_table
 from mamba_vmr.storage.workspace import Workspace, WorkspaceError
+from mamba_vmr.tasks.engine import pieces
+from mamba_vmr.tasks.engine.runner import Observer
 from mamba_vmr.tasks.tracks.transcribe import Transcribe
 from support.footage import ball, default_library, gc, small_library, watch_decoding
 from support.projects import command
@@ -214,12 +218,47 @@ def test_rows_that_were_deleted_or_damaged_are_made_again(indexed, footage, plac
     assert [first(library, colour).video.stem for colour in ("red", "blue")] == ["red", "blue"]
 
 
-def test_the_catalog_does_not_grow_with_each_change(indexed, footage, place):
-    size = sum(file.stat().st_size for file in (place / "libraries").iterdir())
-    for number in range(20):
-        next(footage.iterdir()).rename(footage / f"{number}.mp4")
-        indexed.add()
-    assert sum(file.stat().st_size for file in (place / "libraries").iterdir()) <= size + 8192
+def test_the_catalog_does_not_grow_with_each_change(footage, place, faults):
+    def rows():
+        with contextlib.closing(sqlite3.connect(place / "libraries/catalog.sqlite")) as database:
+            return sum(statement.startswith("INSERT") for statement in database.iterdump())
+
+    library = default_library(place)
+    library.add(footage)
+    before = rows()
+    for number in range(120):
+        min(footage.iterdir()).rename(footage / f"video {number:03}.mp4")
+        library.add()
+    assert rows() == before > 0 and len(library.videos) == 3
+
+
+def test_nothing_of_a_forgotten_folder_is_left_after_gc(tmp_path, place, faults, monkeypatch):
+    monkeypatch.setattr(pieces, "SAVE_EVERY_S", -1)
+    monkeypatch.setattr(snapshots, "CACHED_FROM_FILES", 1)
+    (folder := tmp_path / "secret project").mkdir()
+    (folder / "secret talk.mp4").write_bytes(ball("red", 40))
+    (folder / "secret talk.srt").write_text("1\n00:00:01,000 --> 00:00:02,000\nA secret plan.\n")
+    (folder / "secret talk.en.srt").write_text("1\n00:00:01 --> soon\nHello\n")
+    (folder / "secret junk.mp4").write_text("no video")
+    library = default_library(place)
+    library.index(folder)
+    assert library.search('"plan"')[0].subtitles
+
+    class Stopping(Observer):
+        def advance(self, stage, done, doing=""):
+            if done > 0.3:
+                raise KeyboardInterrupt
+
+    (folder / "secret unfinished.mp4").write_bytes(ball("blue", 200))
+    with pytest.raises(KeyboardInterrupt):
+        library.add(observer=Stopping())
+    assert list(place.glob("cache/pieces/*/*/*.npz"))
+    library.forget(folder)
+    gc(place)
+    left = [file for file in place.rglob("*") if file.is_file() and file.stat().st_size]
+    assert not [file for file in left if b"secret" in file.read_bytes()]
+    kept = {"workspace.json", "catalog.sqlite", "library.json", "reserved-space"}
+    assert {file.name for file in left if file.parent.name != "model-commits"} == kept
 
 
 @pytest.mark.parametrize("archive", sorted(FIXTURES.glob("library-format-*")), ids=lambda file: file.name)

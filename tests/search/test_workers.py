@@ -12,20 +12,11 @@ from mamba_vmr.base import platform
 from mamba_vmr.search.indexing import executors, indexer, watching
 from mamba_vmr.tasks.engine import cards, workers
 from mamba_vmr.tasks.engine.children import Child, free_port
-from mamba_vmr.tasks.engine.runner import Observer
 from support.faults import content_of
-from support.footage import ball, default_library, gc, ranking
+from support.footage import Notes, ball, default_library, gc, ranking
 from support.projects import gone, wait_for
 
 DEADLINE = "video.deadline_s=3"
-
-
-class Notes(Observer):
-    def __init__(self):
-        self.notes = []
-
-    def note(self, message):
-        self.notes.append(message)
 
 
 def worker_processes(faults):

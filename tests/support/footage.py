@@ -9,11 +9,20 @@ from mamba_vmr.search import Library
 from mamba_vmr.search.catalog.garbage import library_use
 from mamba_vmr.storage.collect import collect
 from mamba_vmr.storage.workspace import Workspace
+from mamba_vmr.tasks.engine.runner import Observer
 from mamba_vmr.tasks.video import embed
 
 CLIP = "encoder.model=timm/vit_base_patch32_clip_224.openai"
 """The small encoder, whose rows the pipeline's tests have stored already."""
 COLOURS = {"red": (220, 0, 0), "blue": (0, 0, 220), "green": (0, 170, 0), "yellow": (240, 230, 0)}
+
+
+class Notes(Observer):
+    def __init__(self):
+        self.notes = []
+
+    def note(self, message):
+        self.notes.append(message)
 
 
 def small_library(workspace, *overrides, **options):
