@@ -9,22 +9,22 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import psutil
-from mamba_vmr.model.retrieval.evidence import NEUTRAL_SHARE
-from mamba_vmr.model.retrieval.index import dot
-from mamba_vmr.model.retrieval.stretches import FIRST_COUNT
+from mamba_vmr.model.retrieval.nearest import dot
+from mamba_vmr.model.retrieval.query import NEUTRAL_SHARE
+from mamba_vmr.model.retrieval.windows import FIRST_COUNT
 from mamba_vmr.search import Library
-from mamba_vmr.search.scanning import scan
-from mamba_vmr.search.snapshot import joined
-from mamba_vmr.search.tracks import ABSENT, Pictures
-from mamba_vmr.storage.catalog import Catalog, Record
+from mamba_vmr.search.catalog.database import Catalog
+from mamba_vmr.search.catalog.records import Video
+from mamba_vmr.search.indexing.stages import Stages
 from mamba_vmr.storage.keys import digest
 from mamba_vmr.tasks.engine.encoders import picture_encoder
-from mamba_vmr.tasks.retrieval.keys import VideoKeys
+from mamba_vmr.tasks.tracks.lines import Lines
 from mamba_vmr.tasks.video.embed_videos import VideoVectors
 
 from .labelled import FOLDER
@@ -46,7 +46,7 @@ class Footage:
     def __init__(self, work: Path) -> None:
         library = Library(work / "workspace")
         library.add(*(real_data() / name for name in ("films", "activitynet", "uncut")))
-        index, self.random = library._latest().index, np.random.default_rng(0)
+        index, self.random = library.snapshot().index, np.random.default_rng(0)
         pictures = [index[video].picture for video in range(len(index))]
         levels: list[list[np.ndarray]] = [[], [], []]
         for picture in pictures:
@@ -91,19 +91,24 @@ def stocked(folder: Path, footage: Footage, files: int, duration_s: float) -> Li
         (inner / f"{number}.mp4").touch()
     library = Library(folder / "workspace")
     library.remember(folder / "videos")
-    catalog, stage = Catalog(library.workspace), Pictures(library.settings, library.workspace)
-    entries = scan(catalog, library.roots, setup := library._tracks.setup)
-    keys = [digest(path.hex()) for path in entries]
+    library.status()  # This lists the files in the catalog.
+    catalog, stages = Catalog(library.workspace), Stages(library.settings, library.workspace)
+    videos = {location: Video(digest(location.hex()), duration_s, None, True, False) for location in catalog.files(library.roots)}
 
-    def rows(some: list[str]) -> Iterator[dict]:
-        return ({"key": key, **footage.video(duration_s)._asdict()} for key in some)
+    def store(track: str, row_of: Callable[[], Any], rows_per_file: int) -> None:
+        stage = stages.of_track[track]
+        keys = [stages.row_key(track, video) for video in videos.values()]
+        for first in range(0, files, rows_per_file):
+            rows = [{"key": key, **row_of()._asdict()} for key in keys[first : first + rows_per_file]]
+            stage.table.commit(rows, stage.schema())
 
-    for first in range(0, files, step := max(1, round(60_000 / duration_s))):
-        stage.table.commit(list(rows(keys[first : first + step])), stage.schema())
+    store("picture", lambda: footage.video(duration_s), max(1, round(60_000 / duration_s)))
+    store("text", lambda: Lines(0, [], [], [], "screen"), files)
     with catalog._change() as database:
-        records = (Record(key, "", joined(VideoKeys(key)), ABSENT, ABSENT, duration_s) for key in keys)
-        values = [(setup, path, *record) for path, record in zip(entries, records, strict=True)]
-        database.executemany("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", values)
+        for location, video in videos.items():
+            database.execute("INSERT INTO videos VALUES (?, ?, ?, ?, ?, NULL, 0, ?, 0)", (*video, location))
+            database.execute("UPDATE files SET content = ?, is_hashed = 1 WHERE location = ?", (video.content, location))
+            database.execute("INSERT INTO subtitles VALUES (?, ?, '', NULL, NULL)", (location, stages.subtitles_variant))
     return library
 
 
@@ -119,18 +124,18 @@ def warm_queries(workspace: str) -> None:
     library, lines = Library(workspace), (FOLDER / "searches.jsonl").read_text().splitlines()
     queries = [json.loads(line)["query"] for line in lines[::6]]
     library.search("a dog")
-    query = np.median([seconds(lambda own=own: library.search(own), 1, False) for own in queries])
-    memory, track = psutil.Process().memory_info(), library._latest().index.picture
+    query = np.median([seconds(lambda query=query: library.search(query), 1, False) for query in queries])
+    memory, track = psutil.Process().memory_info(), library.snapshot().index.picture.vectors
     encoder = picture_encoder(library.settings, library.workspace)
     probes = encoder.embed_texts(queries) - NEUTRAL_SHARE * encoder.neutral
-    first_pass = np.median([seconds(lambda own=own: track.nearest(own, FIRST_COUNT), 1) for own in probes])
+    first_pass = np.median([seconds(lambda probe=probe: track.nearest(probe, FIRST_COUNT), 1) for probe in probes])
     found = [track.nearest(probe, FIRST_COUNT)[:10] for probe in probes]
     matrix = np.reshape(track.flat, (-1, encoder.width))
     in_memory = seconds(lambda: dot(matrix[: 2**21], probes[0])) * max(1, len(matrix) / 2**21)
     one_pass = seconds(lambda: dot(matrix, probes[0]), 1, False)
     blocks = np.array_split(matrix, 1 + len(matrix) // 2**14)
     exact = np.concatenate([[dot(block, probe) for probe in probes] for block in blocks], 1)
-    kept = [len({*own} & {*track._whole.peaks(scores, 10)}) for own, scores in zip(found, exact, strict=True)]
+    kept = [len({*peaks} & {*track._exact_scan_of_all.best_rows(scores, 10)}) for peaks, scores in zip(found, exact, strict=True)]
     figures = {"query": query, "first_pass": first_pass, "exact_pass": one_pass, "exact_pass_in_memory": in_memory}
     sizes = {"vectors": len(matrix), "own_GB": (memory.rss - memory.shared) / 1e9}
     report(f"{len(queries)} warm queries", **figures, **sizes, top_ten_kept=10 * np.mean(kept))
@@ -158,7 +163,7 @@ def large_file(work: Path) -> None:
     options = ["-vf", "scale=1280:720,noise=alls=30:allf=t", "-preset", "ultrafast", "-crf", "14"]
     with tempfile.TemporaryDirectory(dir=work) as folder:
         subprocess.run(["ffmpeg", "-v", "error", *source, *options, file := Path(folder, "large.mp4")], check=True)
-        library = Library(Path(folder, ".workspace"))
+        library = Library(Path(folder, ".workspace"), workers=0)
         library.add(real_data() / "talks/w3c_keyboard.mp4")  # This loads the models.
         before = psutil.Process().io_counters().read_chars
         library.add(file)

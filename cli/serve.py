@@ -1,5 +1,6 @@
 """The command that serves the search page and the API."""
 
+import contextlib
 from typing import Annotated
 
 import typer
@@ -33,6 +34,7 @@ def serve(
         url = f"http://127.0.0.1:{port}/?token={quote(token, '')}"
         print(f"The library is at {url}", flush=True)
         if browser:
-            opening = opening_page(library.workspace, url, port).as_uri()
-            threading.Thread(target=webbrowser.open, args=[opening], daemon=True).start()
+            with contextlib.suppress(OSError):  # The workspace may be read-only, and the address is printed anyway.
+                opening = opening_page(library.workspace, url, port).as_uri()
+                threading.Thread(target=webbrowser.open, args=[opening], daemon=True).start()
         server_of(library, token).run([listener])

@@ -77,11 +77,13 @@ def to_cells(column: pa.ChunkedArray) -> list[Any]:
         edges = chunk.offsets.to_numpy().tolist()
         if column.type == NUMBERS:
             values = chunk.values.to_numpy()
-            cells += [values[a:b] for a, b in itertools.pairwise(edges)]
+            cells += [values[start:end] for start, end in itertools.pairwise(edges)]
         else:
-            inner, values = chunk.values.offsets.to_numpy(), chunk.values.values.to_numpy()
-            for a, b in itertools.pairwise(edges):
-                cells.append(values[inner[a] : inner[b]].reshape(b - a, -1 if b > a else 0))
+            row_offsets = chunk.values.offsets.to_numpy()
+            values = chunk.values.values.to_numpy()
+            for first_row, end_row in itertools.pairwise(edges):
+                rows = end_row - first_row
+                cells.append(values[row_offsets[first_row] : row_offsets[end_row]].reshape(rows, -1 if rows else 0))
     if column.null_count:
         return [cell if valid else None for cell, valid in zip(cells, column.is_valid().to_pylist(), strict=True)]
     return cells

@@ -43,7 +43,8 @@ class FileHashes:
         return self._known.get(str(path), (None, None))[1]
 
     def of(self, path: Path) -> str:
-        if (value := self.remembered(path)) is None:
+        value = self.remembered(path)
+        if value is None:
             state = state_of(path)
             if path.is_dir():
                 value = digest([(os.fsencode(file.relative_to(path)).hex(), _hash(file)) for file in _files(path)])

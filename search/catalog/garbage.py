@@ -36,7 +36,7 @@ def library_use(workspace: Workspace, note: Callable[[str], None] = lambda _: No
             use.needed_keys.add(key)
     use.deleted_videos = sorted({str(path) for content, path in deleted.items() if not is_beginning(content)})
     if deleted:
-        use.release = lambda: _release(catalog, deleted)
+        use.release = lambda: _release(catalog, deleted, files)
     return use
 
 
@@ -76,15 +76,13 @@ def _deleted_videos(catalog: Catalog, files: dict[bytes, File]) -> tuple[dict[st
     return deleted, [folder for folder in sorted(unseen) if unseen.isdisjoint(folder.parents)]
 
 
-def _release(catalog: Catalog, deleted: dict[str, Path]) -> None:
-    """The cache of file hashes also holds the names of the videos and of their subtitle files."""
-    folders = {str(path.parent) for path in deleted.values()}
+def _release(catalog: Catalog, deleted: dict[str, Path], files: dict[bytes, File]) -> None:
+    """The cache of file hashes also holds names: of these videos, and of subtitles and unfinished videos near them."""
+    folders = {path.parent for path in deleted.values()}
 
     def is_unwanted(path: str, content: str) -> bool:
-        folder = os.path.dirname(path)
-        if os.path.basename(folder).lower() in SUBTITLE_FOLDERS and folder not in folders:
-            folder = os.path.dirname(folder)
-        return content in deleted or (folder in folders and path.lower().endswith(SUBTITLE_SUFFIXES))
+        is_near = not folders.isdisjoint(Path(path).parents[:2])
+        return content in deleted or (is_near and location_of(path) not in files)
 
     with contextlib.suppress(OSError):
         catalog.workspace.hashes.drop(is_unwanted)

@@ -13,11 +13,11 @@ from ...base.errors import RowError
 from ...model.retrieval.matching import PICTURE
 from ...storage import leases
 from ...storage.keys import HashingReader, digest, state_of, state_of_versions
-from ...tasks.engine.demand import Demand, Hashed, Row
+from ...tasks.engine.demand import Demand, Failure, Hashed, Row
 from ...tasks.engine.encoders import picture_encoder
 from ...tasks.engine.executors import WAITING, Interrupted, JobLost, OnProgress
 from ...tasks.engine.pieces import saved_pieces
-from ...tasks.engine.runner import Observer, ensure
+from ...tasks.engine.runner import Observer, ensure_one
 from ...tasks.engine.shards import Finished, Outcome, change_in, commit
 from ...tasks.engine.stage import Result, Stage, file_state, printable
 from ...tasks.tracks.choose import choose_subtitles
@@ -123,14 +123,25 @@ class _Indexing(Observer):
         key = self.stages.row_key(PICTURE, video)
         self._ensure(stage, lambda demand: demand.add_row(Row(key, printable(self.path), self.path, hashed)), PICTURE)
 
-        durations = {self.path: stage.cells([key], "duration_s")[key]}
-        choice = choose_subtitles(durations, self.stages.settings, self.stages.workspace, Observer())[self.path]
+        duration_s = stage.cells([key], "duration_s")[key]
+        choice = choose_subtitles(self.path, duration_s, self.stages.settings, self.stages.workspace)
         self.findings.claims |= dict.fromkeys(choice.used, SUPPORTING)
         ignored = [(str(path), printable(cause)) for path, cause in choice.ignored]
         variant = self.stages.subtitles_variant
         self.findings.subtitles = SubtitleChoice(variant, self.job.file.sidecars, choice.key, ignored)
-        for lines_key in filter(None, [choice.key, *self.job.unembedded]):
+        for lines_key in filter(None, [choice.key, *self.job.unembedded, *self._claim_stored_lines(video)]):
             self._embed_lines(lines_key)
+
+    def _claim_stored_lines(self, video: Video) -> Iterator[str]:
+        """A data set, or a catalog that was lost, may have left the video's other tracks. Yields those with lines."""
+        for name, track in self.stages.tracks.items():
+            if track.has_lines:
+                key = self.stages.row_key(name, video)
+                line_counts = self.stages.of_track[name].cells([key], "lines")
+                if key in line_counts:
+                    self.findings.claims[key] = name
+                if line_counts.get(key):
+                    yield key
 
     def _index_lines(self) -> None:
         assert self.job.video
@@ -222,14 +233,12 @@ class _Indexing(Observer):
 
     def _ensure(self, stage: Stage, ask: Callable[[Demand], str], kind: str) -> str:
         """The key that `ask` adds to a demand, once its row is stored. The row is claimed, or else its failure."""
-        observer = self if kind == self.job.track else Observer()
-        keys, failures = ensure(stage, {self.path: None}, lambda demand, _: ask(demand), observer)
-        if failures:
-            failure = failures[self.path]
-            self.findings.claims[stage.failure_key(failure.row_key)] = SUPPORTING
-            raise RowError(failure.reason, failure.message, permanent=failure.permanent)
-        self.findings.claims[keys[self.path]] = kind
-        return keys[self.path]
+        key = ensure_one(stage, ask, self if kind == self.job.track else None)
+        if isinstance(key, Failure):
+            self.findings.claims[stage.failure_key(key.row_key)] = SUPPORTING
+            raise RowError(key.reason, key.message, permanent=key.permanent)
+        self.findings.claims[key] = kind
+        return key
 
     def _as_catalogued(self, video: Video) -> Hashed:
         """A row is only stored if the file is still in this state, or has the same hash."""

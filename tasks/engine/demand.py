@@ -81,7 +81,8 @@ class Demand:
     """The rows that are wanted of one stage."""
 
     def __init__(self, stage: Keyed, ledger: Ledger) -> None:
-        self.stage, self.ledger = stage, ledger
+        self.stage = stage
+        self.ledger = ledger
         self.rows: dict[str, Row] = {}
         self.keys: dict[Any, str] = {}
         """The key that each item, scope or video of a data set is bound to."""
@@ -104,7 +105,8 @@ class Demand:
 
     def unready(self, row: Any, *keys: str | None) -> str | None:
         """`PENDING` or `BLOCKED` unless all of `keys` are stored. Rows with an equal `row` count once."""
-        if state := self.ledger.state(*keys):
+        state = self.ledger.state(*keys)
+        if state:
             self.unready_rows[state].add(row)
         return state
 
@@ -115,10 +117,12 @@ class Demand:
     def column(self, name: str) -> Mapping[str, Any]:
         """That field of each wanted row that is stored, by key."""
         cells = self._columns[name]
-        if unread := (self.rows.keys() - cells.keys()) & self.ledger.done:
+        unread = (self.rows.keys() - cells.keys()) & self.ledger.done
+        if unread:
             cells |= self.stage.cells(unread, name)
-            if lost := len(unread - cells.keys()):
-                raise LostRowsError(f"{lost} stored rows are gone or damaged; the next run makes them again")
+            lost = unread - cells.keys()
+            if lost:
+                raise LostRowsError(f"{len(lost)} stored rows are gone or damaged; the next run makes them again")
         return cells
 
 

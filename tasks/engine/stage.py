@@ -39,7 +39,8 @@ class Stage(ABC, Generic[I, O]):
     """A stage with slow rows tells it what share of the current row is done and, if it likes, what it is doing."""
 
     def __init__(self, settings: Settings, workspace: Workspace) -> None:
-        self.settings, self.workspace = settings, workspace
+        self.settings = settings
+        self.workspace = workspace
 
     @abstractmethod
     def identity(self) -> Any:
@@ -91,9 +92,11 @@ class Stage(ABC, Generic[I, O]):
     def missing(self, keys: Iterable[str], stored: Container[str]) -> set[str]:
         """Those of `keys` that have to be computed."""
         keys = set(keys)
-        found = {key for key in keys if key in stored}
-        found -= self.table.lacking_files({key: files for key in found if (files := self.files(key))})
-        return keys - found.difference(self.unsound(found))
+        usable = {key for key in keys if key in stored}
+        files = {key: self.files(key) for key in usable}
+        usable -= self.table.lacking_files({key: names for key, names in files.items() if names})
+        usable -= set(self.unsound(usable))
+        return keys - usable
 
     def cells(self, keys: Iterable[str], column: str) -> dict[str, Any]:
         """One field of each stored row of `keys`, as `output` declares it."""

@@ -43,11 +43,11 @@ class DatasetSubtitles(ReadSubtitles):
     def notes(self, data: Dataset, demand: Demand) -> Iterator[str]:
         durations = {item.video: item.query.duration_s for item in data.items if item.video and item.video.subtitles}
         starts = demand.column("starts_s")
-        late = [
-            video.id
-            for video, duration_s in durations.items()
-            if duration_s and (own := starts.get(demand.keys.get(video, ""))) and own[0] > duration_s
-        ]
+        late = []
+        for video, duration_s in durations.items():
+            starts_s = starts.get(demand.keys.get(video, ""))
+            if duration_s and starts_s and starts_s[0] > duration_s:
+                late.append(video.id)
         if late:
             yield f"the subtitles of {len(late)} videos begin after the video's end, such as those of {late[0]}"
         if self._extractors:
@@ -61,10 +61,10 @@ class DatasetSubtitles(ReadSubtitles):
         for stage in self._extractors:
             stage.on_share = self.on_share
             key = stage.ask_for_file(Demand(stage, Ledger()), source.video)
-            if not isinstance(part := stage.stored([key]).get(key) or stage.read(source.video), Lines):
+            part = stage.stored([key]).get(key) or stage.read(source.video)
+            if not isinstance(part, Lines):
                 return part
             parts.append(part)
         lines = [line for part in parts for line in zip(part.texts, part.starts_s, part.ends_s, strict=True)]
-        return self.to_row(lines, next((part.damage for part in parts if part.damage), None))._replace(
-            origin="extracted"
-        )
+        damage = next((part.damage for part in parts if part.damage), None)
+        return self.to_row(lines, damage)._replace(origin="extracted")

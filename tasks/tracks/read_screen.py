@@ -1,18 +1,20 @@
 """The text that a video shows: slides, captions, signs and screens."""
 
-import itertools
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ...base.iterators import with_next
 from ..engine import residents
 from ..engine.pieces import Piece, in_pieces
 from .lines import Lines, LinesStage
 
 BRIEFEST_S = 2.05
 """While no text is on screen, the frames that are looked at are up to this far apart."""
+SHORT_SIDE = 1440
+"""Larger frames are scaled down to this."""
 
 
 class ReadScreen(LinesStage):
@@ -39,33 +41,40 @@ class ReadScreen(LinesStage):
         threads = torch.get_num_threads()
         models = residents.resident(residents.LIGHT, ("screen", threads), lambda: TextModels(threads))
         with open_video(source) as container:
-            skimmer, reader, paint = Skimmer(container), ScreenReader(models), Painter(1440)
+            skimmer = Skimmer(container)
+            reader = ScreenReader(models)
+            paint = Painter(SHORT_SIDE)
 
-            def rows(frame: Frame) -> list[TextRow]:
+            def read_text(frame: Frame) -> list[TextRow]:
                 picture, pixel_aspect = paint(frame.pixels, skimmer.pixel_aspect)
                 return reader.rows(np.asarray(picture), pixel_aspect)
 
             def produce(from_s: float) -> Iterator[tuple[float, Piece]]:
-                before = None
-                for frame, found in _looked_at(skimmer.skimmed(from_s), rows):
+                """A piece is empty if the text has not changed."""
+                earlier_rows = None
+                for frame, rows in _frames_with_text(skimmer.skimmed(from_s), read_text):
                     time_s = max(from_s, frame.time_s)
-                    yield time_s, {} if found == before else {"time_s": time_s, "rows": found}
-                    before = found
+                    yield time_s, {} if rows == earlier_rows else {"time_s": time_s, "rows": rows}
+                    earlier_rows = rows
 
             pieces = in_pieces(self, source, produce, promised_seconds(container))
-        readings = [(piece["time_s"], piece["rows"]) for piece in pieces if piece]
-        return self.to_row(screen_lines(readings, skimmer.end_s))
+        changes = [(piece["time_s"], piece["rows"]) for piece in pieces if piece]
+        return self.to_row(screen_lines(changes, skimmer.end_s))
 
 
-def _looked_at(frames: Iterable[Any], rows: Callable[[Any], list[Any]]) -> Iterator[tuple[Any, list[Any]]]:
-    """Frames with their rows of text. A frame that was passed over is read after all if the next one has text."""
-    found, looked_s, passed = [], -BRIEFEST_S, None
-    for frame, following in itertools.pairwise(itertools.chain(frames, [None])):
-        if not found and following and following.time_s - looked_s < BRIEFEST_S:
-            passed = frame
+def _frames_with_text(frames: Iterable[Any], read_text: Callable[[Any], list[Any]]) -> Iterator[tuple[Any, list[Any]]]:
+    """Frames with their rows of text. A frame that was skipped is read after all if the next one has text."""
+    rows = []
+    last_read_s = -BRIEFEST_S
+    skipped = None
+    for frame, following in with_next(frames):
+        if not rows and following and following.time_s - last_read_s < BRIEFEST_S:
+            skipped = frame
             continue
-        if (found := rows(frame)) and passed:
-            yield passed, rows(passed)
-            found = rows(frame)
-        looked_s, passed = frame.time_s, None
-        yield frame, found
+        rows = read_text(frame)
+        if rows and skipped:
+            yield skipped, read_text(skipped)
+            rows = read_text(frame)  # The reader compares each frame with the one that it read before.
+        last_read_s = frame.time_s
+        skipped = None
+        yield frame, rows

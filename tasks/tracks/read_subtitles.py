@@ -28,7 +28,8 @@ class ReadSubtitles(LinesStage):
     def ask_for_subtitles(self, demand: Demand, path: Path) -> str:
         """A file over the limit gets a row that fails, without being read for its hash."""
         with contextlib.suppress(OSError):
-            if (size := path.stat().st_size) > limits.SUBTITLE_BYTES:
+            size = path.stat().st_size
+            if size > limits.SUBTITLE_BYTES:
                 return demand.add(printable(path), ["over the limit", size, printable(path)], path)
         return self.ask_for_file(demand, path)
 

@@ -49,13 +49,14 @@ def _piece(samples: list[Sample], encoder: PictureEncoder, by_shots: bool) -> Pi
     """By shots, samples in a row that are alike share one vector. By clips, only equal ones are encoded once."""
     thumbnails = np.stack([thumbnail(sample.picture) for sample in samples])
     blank = np.array([is_blank(small) for small in thumbnails])
+    # `sources[n]` is the sample whose vector stands for sample `n`. The `kept` samples get a row.
     if by_shots:
-        edges = [0, *(n for n in range(1, len(samples)) if samples[n].cut or blank[n] != blank[n - 1]), len(samples)]
-        sources = np.concatenate([a + stand_ins(thumbnails[a:b]) for a, b in itertools.pairwise(edges)])
+        sources = _sources_within_shots(samples, thumbnails, blank)
         kept = np.flatnonzero(np.diff(sources, prepend=-1))
     else:
-        first: dict[bytes, int] = {}
-        sources = np.array([first.setdefault(sample.picture.tobytes(), n) for n, sample in enumerate(samples)])
+        first_with_pixels: dict[bytes, int] = {}
+        pixels = (sample.picture.tobytes() for sample in samples)
+        sources = np.array([first_with_pixels.setdefault(picture, n) for n, picture in enumerate(pixels)])
         kept = np.arange(len(samples))
     encoded, rows = np.unique(sources[kept], return_inverse=True)
     vectors = encoder.embed_images(np.stack([samples[n].picture for n in encoded])).astype(np.float16)
@@ -70,9 +71,16 @@ def _piece(samples: list[Sample], encoder: PictureEncoder, by_shots: bool) -> Pi
     }
 
 
+def _sources_within_shots(samples: list[Sample], thumbnails: np.ndarray, blank: np.ndarray) -> np.ndarray:
+    """No sample stands for one across a cut, or where the picture turns blank or comes back."""
+    breaks = [n for n in range(1, len(samples)) if samples[n].cut or blank[n] != blank[n - 1]]
+    runs = itertools.pairwise([0, *breaks, len(samples)])
+    return np.concatenate([start + stand_ins(thumbnails[start:end]) for start, end in runs])
+
+
 def ahead(samples: Iterator[Sample], deadline_s: float) -> Generator[Sample, None, None]:
     """Draw `samples` in a thread, up to two pieces ahead, and give up if one takes over `deadline_s`."""
-    ready: queue.Queue[Sample | Exception | None] = queue.Queue(2 * PIECE_CLIPS)
+    ready: queue.Queue[Sample | BaseException | None] = queue.Queue(2 * PIECE_CLIPS)
     abandoned = threading.Event()
 
     def draw() -> None:
@@ -82,21 +90,23 @@ def ahead(samples: Iterator[Sample], deadline_s: float) -> Generator[Sample, Non
                     return
                 ready.put(sample)
             ready.put(None)
-        except Exception as error:
+        except BaseException as error:  # It is raised again below, unchanged, in the caller's thread.
             ready.put(error)
 
     thread = threading.Thread(target=draw, daemon=True)
     thread.start()
     try:
-        while (item := ready.get(timeout=deadline_s)) is not None:
-            if isinstance(item, Exception):
+        while True:
+            item = ready.get(timeout=deadline_s)
+            if item is None:
+                return
+            if isinstance(item, BaseException):
                 raise item
             yield item
     except queue.Empty:
         raise RowError("timed out", f"no frame within {deadline_s:g} s (video.deadline_s)", permanent=False) from None
     finally:
         abandoned.set()
-        with contextlib.suppress(queue.Empty):
-            while ready.get_nowait():
-                pass
+        while not ready.empty():  # This frees the thread if it waits for room.
+            ready.get_nowait()
         thread.join(1)

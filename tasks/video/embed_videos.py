@@ -22,6 +22,7 @@ from ..engine.stage import Result, Stage, each
 from .imported import Imported, check_features
 
 Source = Path | IO[bytes] | Imported
+TOLERATED_DAMAGED_SECONDS = 2
 
 
 class VideoVectors(NamedTuple):
@@ -83,7 +84,8 @@ class EmbedVideos(Stage[Source, VideoVectors]):
     def bind(self, data: Dataset, upstream: Upstream, demand: Demand) -> Bindings:
         durations = {item.video: item.query.duration_s for item in data.items}
         for video in demand.unbound(data.videos):
-            if (source := video.source) is None:
+            source = video.source
+            if source is None:
                 continue
             path = source if isinstance(source, Path) else source.path
             if not data.reads_videos and not self.workspace.hashes.remembered(path):
@@ -107,17 +109,26 @@ class EmbedVideos(Stage[Source, VideoVectors]):
 
     def assemble(self, pieces: list[Piece]) -> VideoVectors:
         """The row of a video's first pieces, as if it ended with them."""
-        starts_s, cuts_s, blank, damaged_s = (
-            [value for piece in pieces for value in piece[name]]
-            for name in ("starts_s", "cuts_s", "blank", "damaged_s")
-        )
-        vectors = np.concatenate([piece["vectors"] for piece in pieces])
+
+        def joined(name: str) -> list[Any]:
+            return [value for piece in pieces for value in piece[name]]
+
         damage = pieces[-1]["shortfall"]
-        if not damage and len({int(time_s) for time_s in damaged_s}) > 2:
+        damaged_s = joined("damaged_s")
+        if not damage and len({int(time_s) for time_s in damaged_s}) > TOLERATED_DAMAGED_SECONDS:
             damage = f"frames are damaged between {min(damaged_s):.1f} s and {max(damaged_s):.1f} s"
-        clip_seconds, duration_s = self.settings.dataset.clip_seconds, pieces[-1]["until_s"]
-        row = VideoVectors(vectors, len(vectors), clip_seconds, duration_s, blank=blank, damage=damage)
-        return row._replace(starts_s=starts_s, cuts_s=cuts_s) if self.settings.video.sampling == "shots" else row
+        vectors = np.concatenate([piece["vectors"] for piece in pieces])
+        by_shots = self.settings.video.sampling == "shots"
+        return VideoVectors(
+            vectors=vectors,
+            clips=len(vectors),
+            clip_seconds=self.settings.dataset.clip_seconds,
+            duration_s=pieces[-1]["until_s"],
+            starts_s=joined("starts_s") if by_shots else None,
+            cuts_s=joined("cuts_s") if by_shots else None,
+            blank=joined("blank"),
+            damage=damage,
+        )
 
     def _embed(self, source: Source) -> VideoVectors:
         if isinstance(source, Imported):
@@ -127,12 +138,14 @@ class EmbedVideos(Stage[Source, VideoVectors]):
         from ...media.containers import open_video, promised_seconds
         from .embed import embed_video
 
-        promised_s, encoder = 0.0, picture_encoder(self.settings, self.workspace)
-        if self.on_share and not (isinstance(source, Path) and source.is_dir()):
+        encoder = picture_encoder(self.settings, self.workspace)
+        is_folder_of_frames = isinstance(source, Path) and source.is_dir()
+        promised_s = 0.0
+        if self.on_share and not is_folder_of_frames:
             with open_video(source) as container:
                 promised_s = promised_seconds(container)
-        produce = functools.partial(embed_video, source, encoder, self.settings)
-        pieces = in_pieces(self, source, produce, promised_s)
-        if (row := self.assemble(pieces)).damage and not self.settings.video.partial:
+        pieces = in_pieces(self, source, functools.partial(embed_video, source, encoder, self.settings), promised_s)
+        row = self.assemble(pieces)
+        if row.damage and not self.settings.video.partial:
             raise RowError("truncated" if pieces[-1]["shortfall"] else "undecodable", row.damage)
         return row

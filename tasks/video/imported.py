@@ -34,9 +34,10 @@ class Imported(FeatureSource):
 
 
 def check_features(data: Dataset) -> None:
-    if len(widths := {vectors.shape[1]: video for video, vectors in _sample(data).items()}) > 1:
-        found = " and ".join(f"{width} in {video.source}" for width, video in widths.items())
-        raise UserError(f"dataset.features: the widths differ: {found}")
+    video_of_width = {vectors.shape[1]: video for video, vectors in _sample(data).items()}
+    if len(video_of_width) > 1:
+        examples = " and ".join(f"{width} in {video.source}" for width, video in video_of_width.items())
+        raise UserError(f"dataset.features: the widths differ: {examples}")
 
 
 def foreign_encoder(data: Dataset, settings: Settings, workspace: Workspace) -> str | None:

@@ -10,7 +10,7 @@ import duckdb
 import psutil
 import pytest
 from mamba_vmr.base.errors import UserError
-from mamba_vmr.tasks.engine import residents
+from mamba_vmr.tasks.engine import devices
 from mamba_vmr.tasks.engine.children import Child, free_port
 from mamba_vmr.tasks.engine.runner import Observer
 from mamba_vmr.tasks.pipeline import graph
@@ -119,7 +119,7 @@ def test_a_real_scheduler_finishes_the_build_when_one_of_two_workers_is_killed(f
 def test_more_workers_than_gpus_are_refused(fresh, monkeypatch):
     from mamba_vmr.flows.executors import executor_for
 
-    monkeypatch.setattr(residents, "gpu_count", lambda: 2)
+    monkeypatch.setattr(devices, "gpu_count", lambda: 2)
     with (
         pytest.raises(UserError, match=r"run\.workers is 3, .* has 2"),
         executor_for(fresh.settings("run.workers=3"), Observer()),

@@ -6,7 +6,7 @@ import shutil
 import pytest
 from mamba_vmr.search import Library, StorageError, UserError
 from mamba_vmr.search.library import default_workspace
-from support.footage import Notes, default_library, watch_decoding
+from support.footage import Notes, default_library, gc, watch_decoding
 from support.projects import command
 
 LONGER_CLIPS = "dataset.clip_seconds=2"
@@ -58,6 +58,16 @@ def test_a_damaged_catalog_is_rebuilt_with_nothing_decoded(footage, place, fault
         default_library(place).status()
     library = default_library(place)
     assert len(library.search("a ball")) >= 3 and library.roots == [footage] and len(faults.log("decode")) == 3
+
+
+def test_a_rebuilt_catalog_can_still_free_all_of_a_video(footage, place):
+    default_library(place).index(footage / "red.mp4")
+    (place / "libraries/catalog.sqlite").unlink()
+    library = default_library(place)
+    library.add()
+    library.forget(footage / "red.mp4")
+    gc(place)
+    assert not list(place.glob("tables/*/[0-9]*"))
 
 
 def test_folders_and_settings_survive_a_cleaner_of_cache_folders(footage, tmp_path, monkeypatch):

@@ -227,7 +227,7 @@ def test_real_footage_gives_its_captions_and_no_others(data, workspace):
 
 
 def chosen(video, workspace, duration_s=8):
-    choice = choose_subtitles({video: duration_s}, settings(), workspace, Observer())[video]
+    choice = choose_subtitles(video, duration_s, settings(), workspace)
     rows = ReadSubtitles(settings(), workspace).stored(choice.used)
     assert not any("latitude" in text for row in rows.values() for text in row.texts)
     return lines(rows[choice.key]) if choice.key else None, [(path.name, cause) for path, cause in choice.ignored]
@@ -275,7 +275,7 @@ def test_rows_of_format_1_are_kept_unless_they_were_garbled(tmp_path, workspace,
     (file := tmp_path / "a.srt").write_text(write_subtitles([(said, 1, 1)], "srt"), encoding)
     key = store_as_format_1(ReadSubtitles(settings(), workspace), file, [said.encode(encoding).decode("cp1250")])
     assert chosen(video, workspace) == ([(said, 1, 1)], [])
-    assert (choose_subtitles({video: 8}, settings(), workspace, Observer())[video].key == key) == (encoding == "cp1250")
+    assert (choose_subtitles(video, 8, settings(), workspace).key == key) == (encoding == "cp1250")
 
 
 def test_a_transcript_of_format_1_is_used_and_its_failure_is_not(sentence, tmp_path, workspace, monkeypatch):
