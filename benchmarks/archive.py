@@ -93,7 +93,10 @@ def stocked(folder: Path, footage: Footage, files: int, duration_s: float) -> Li
     library.remember(folder / "videos")
     library.status()  # This lists the files in the catalog.
     catalog, stages = Catalog(library.workspace), Stages(library.settings, library.workspace)
-    videos = {location: Video(digest(location.hex()), duration_s, None, True, False) for location in catalog.files(library.roots)}
+    videos = {
+        location: Video(digest(location.hex()), duration_s, None, True, False)
+        for location in catalog.files(library.roots)
+    }
 
     def store(track: str, row_of: Callable[[], Any], rows_per_file: int) -> None:
         stage = stages.of_track[track]
@@ -107,8 +110,12 @@ def stocked(folder: Path, footage: Footage, files: int, duration_s: float) -> Li
     with catalog._change() as database:
         for location, video in videos.items():
             database.execute("INSERT INTO videos VALUES (?, ?, ?, ?, ?, NULL, 0, ?, 0)", (*video, location))
-            database.execute("UPDATE files SET content = ?, is_hashed = 1 WHERE location = ?", (video.content, location))
-            database.execute("INSERT INTO subtitles VALUES (?, ?, '', NULL, NULL)", (location, stages.subtitles_variant))
+            database.execute(
+                "UPDATE files SET content = ?, is_hashed = 1 WHERE location = ?", (video.content, location)
+            )
+            database.execute(
+                "INSERT INTO subtitles VALUES (?, ?, '', NULL, NULL)", (location, stages.subtitles_variant)
+            )
     return library
 
 
@@ -135,7 +142,10 @@ def warm_queries(workspace: str) -> None:
     one_pass = seconds(lambda: dot(matrix, probes[0]), 1, False)
     blocks = np.array_split(matrix, 1 + len(matrix) // 2**14)
     exact = np.concatenate([[dot(block, probe) for probe in probes] for block in blocks], 1)
-    kept = [len({*peaks} & {*track._exact_scan_of_all.best_rows(scores, 10)}) for peaks, scores in zip(found, exact, strict=True)]
+    kept = [
+        len({*peaks} & {*track._exact_scan_of_all.best_rows(scores, 10)})
+        for peaks, scores in zip(found, exact, strict=True)
+    ]
     figures = {"query": query, "first_pass": first_pass, "exact_pass": one_pass, "exact_pass_in_memory": in_memory}
     sizes = {"vectors": len(matrix), "own_GB": (memory.rss - memory.shared) / 1e9}
     report(f"{len(queries)} warm queries", **figures, **sizes, top_ten_kept=10 * np.mean(kept))

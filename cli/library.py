@@ -1,6 +1,7 @@
 """The commands that keep a library of videos."""
 
 import contextlib
+import gc
 import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -58,6 +59,7 @@ def status(
     json: Json = False,
 ) -> None:
     """Show the library's folders, and what is pending, offline or skipped."""
+    gc.disable()  # A large library makes a million objects, and none is garbage before the command ends.
     library = open_library(workspace, set, checkpoint, language)
     state = library.status(*paths or ())
     if json:

@@ -6,11 +6,13 @@ import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import orjson
+
 from ..storage.files import write_atomically
 from ..storage.keys import digest
 from ..storage.tables import open_table
 from .catalog.database import Catalog, DamagedCatalogError
-from .catalog.records import File, location_of
+from .catalog.records import File, as_tuples, location_of
 from .catalog.scanning import scan
 from .indexing.due import Rows, StoredRows
 from .indexing.stages import Stages
@@ -100,7 +102,7 @@ class Snapshots:
             if is_cached and self.catalog.revision() == revision:
                 with contextlib.suppress(OSError):
                     write_atomically(self._cache_file, f"{fingerprint}\n{json.dumps(rows)}".encode())
-        self._last = Snapshot(self.stages, roots, list(map(Entry, in_order, rows)))
+        self._last = Snapshot(self.stages, roots, as_tuples(Entry, zip(in_order, rows, strict=True)))
         self._last_revision = revision
         self._last_fingerprint = fingerprint
         return self._last
@@ -117,6 +119,6 @@ class Snapshots:
             with self._cache_file.open("rb") as file:
                 if file.readline().strip().decode() != fingerprint:
                     return None
-                return list(map(Rows._make, json.loads(file.read())))
+                return as_tuples(Rows, orjson.loads(file.read()))
         except (OSError, ValueError, TypeError):  # It is missing or damaged.
             return None

@@ -17,7 +17,7 @@ from ...base import platform
 from ...storage.files import unique_name
 from ...storage.workspace import Workspace, WorkspaceError
 from ...tasks import migrations
-from .records import File, Presence, Problem, Retry, SubtitleChoice, Video, location_of, path_of
+from .records import File, Presence, Problem, Retry, SubtitleChoice, Video, as_tuples, location_of, path_of
 from .scanning import Changes
 from .sidecars import Sidecars
 
@@ -83,11 +83,12 @@ class Catalog:
     def files(self, roots: Iterable[Path]) -> dict[bytes, File]:
         """The files at or below `roots`, by location."""
         statement = f"SELECT {', '.join(File._fields)} FROM files WHERE {_within('location')}"
-        return {row[0]: File._make(row) for root in roots for row in self._select(statement, *_bounds(root))}
+        rows = [row for root in roots for row in self._select(statement, *_bounds(root))]
+        return {file.location: file for file in as_tuples(File, rows)}
 
     def videos(self) -> dict[str, Video]:
         rows = self._select(f"SELECT {', '.join(Video._fields)} FROM videos WHERE duration_s IS NOT NULL")
-        return {row[0]: Video._make(row) for row in rows}
+        return {video.content: video for video in as_tuples(Video, rows)}
 
     def subtitle_choices(self) -> dict[bytes, dict[str, SubtitleChoice]]:
         """By the file's location, and then by variant."""

@@ -1,13 +1,11 @@
 """Tells `gc` which of a library's videos are gone for good. Finding them needs no free space."""
 
 import contextlib
-import os
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
 from ...media.files import VIDEO_SUFFIXES
-from ...media.subtitle_files import SUBTITLE_FOLDERS, SUBTITLE_SUFFIXES
 from ...storage.collect import LibraryUse
 from ...storage.workspace import Workspace
 from ...tasks.engine import pieces

@@ -1,12 +1,16 @@
 """The kinds of row that the catalog holds."""
 
 import enum
+import itertools
 import os
+from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from ...base import platform
 from ...storage.keys import digest
+
+T = TypeVar("T")
 
 
 class Presence(enum.IntEnum):
@@ -112,6 +116,11 @@ class Problem(NamedTuple):
     """Of the track's stage at the time."""
     message: str
     retry: Retry
+
+
+def as_tuples(kind: type[T], rows: Iterable[Iterable[Any]]) -> list[T]:
+    """Named tuples of this kind. With an archive's many files, `_make` is noticeably slower."""
+    return list(map(tuple.__new__, itertools.repeat(kind), rows))  # pyright: ignore[reportArgumentType, reportReturnType]
 
 
 def location_of(path: str | Path) -> bytes:

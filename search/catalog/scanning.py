@@ -83,11 +83,12 @@ def list_videos(roots: Iterable[Path]) -> Iterator[tuple[bytes, os.stat_result, 
             videos.append(str(root))
             sidecars.look_beside(root)
     for video in videos:
+        location = platform.path_bytes(video)
         try:
-            stat = os.stat(video)
+            stat = os.stat(location)
         except OSError:
             continue
-        yield platform.path_bytes(video), stat, sidecars.hash_of(video)
+        yield location, stat, sidecars.hash_of(video)
 
 
 def is_visible(folder: Path) -> bool:

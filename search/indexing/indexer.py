@@ -25,6 +25,8 @@ from .queue import Task, due_tasks
 STEP_S = 0.25
 FIRST_SHOWING_S = 2.0
 """How soon a long video's beginning is published when nothing else can be searched. Later waits grow tenfold."""
+NEARLY_DONE = 0.9
+"""From this share on, a video is finished instead."""
 MOST_FAULTS = 5
 """After this many faults of our own in one track, it is not one file that brings them on, and the track stops."""
 
@@ -165,7 +167,7 @@ class Indexer:
         def on_progress(share: float | str | None) -> None:
             if share != WAITING:
                 self.progress.advance(task, share)  # pyright: ignore[reportArgumentType]
-            has_beginning = isinstance(share, float) and 0 < share < 1
+            has_beginning = isinstance(share, float) and 0 < share < NEARLY_DONE
             if running.must_stop or (has_beginning and time.monotonic() > running.show_beginning_at):
                 raise Interrupted
 

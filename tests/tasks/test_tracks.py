@@ -8,7 +8,6 @@ from mamba_vmr.base.errors import RowError
 from mamba_vmr.media.subtitles import read_subtitles, write_subtitles
 from mamba_vmr.model.encoders import screen, speech, transcript, voice
 from mamba_vmr.storage.workspace import Workspace
-from mamba_vmr.tasks.engine.demand import Demand, Ledger
 from mamba_vmr.tasks.engine.runner import Observer, ensure
 from mamba_vmr.tasks.engine.settings import DatasetSettings, EncoderSettings, Settings
 from mamba_vmr.tasks.engine.stage import Stage
@@ -234,7 +233,7 @@ def chosen(video, workspace, duration_s=8):
 
 
 def store_as_format_1(stage, video, texts, part=None):
-    key, times = Stage.ask_for_file(stage, Demand(stage, Ledger()), video, part), [1.0] * len(texts)
+    key, times = Stage.content_key(stage, stage.workspace.hashes.of(video), part), [1.0] * len(texts)
     row = {"key": key, "variant": stage.variant, "lines": len(texts), "texts": texts}
     stage.table.commit([row | {"starts_s": times, "ends_s": times}], stage.schema())
     return key
