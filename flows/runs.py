@@ -23,10 +23,12 @@ from ..tasks.pipeline.summary import Summary
 from .artifacts import RunObserver, build_title, publish_diff, publish_summary
 from .executors import executor_for
 
-Config = Annotated[str, Field(description="A TOML file on the worker, or `tvr`, `tvr-paper` or `activitynet`.")]
-Place = Annotated[str | None, Field(description="A folder or `s3://` URL for all results. By default the worker's.")]
+Config = Annotated[str, Field(description="A TOML file on the worker, or tvr, tvr-paper or activitynet.")]
+Place = Annotated[str | None, Field(description="A folder or s3:// URL for all results. By default the worker's.")]
+# Prefect's form has no field to type a dictionary into, so the hint is for a list.
 Overrides = Annotated[
-    dict[str, Any] | list[str] | None, Field(description='Settings to change, such as `{"prior.profile": "fast"}`.')
+    list[str] | dict[str, Any] | None,
+    Field(description="Settings to change. Choose list, and add an item for each, such as prior.profile=fast"),
 ]
 Name = Annotated[str | None, Field(description="Marks an experiment, which never becomes the latest build.")]
 RetryFailed = Annotated[bool, Field(description="Also try the rows that failed for good.")]

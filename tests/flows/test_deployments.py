@@ -8,7 +8,8 @@ import urllib.request
 import psutil
 import pytest
 from mamba_vmr.base.errors import UserError
-from mamba_vmr.storage import leases
+from mamba_vmr.storage import history, leases
+from mamba_vmr.tasks.engine.config import load_settings
 from support.projects import Project, gone, wait_for
 from support.servers import LANGUAGE_MODEL, http_status, up
 from support.servers import prefect_call as api
@@ -89,6 +90,13 @@ def test_the_form_describes_every_parameter(prefect_up):
         assert all(field.get("description") for field in deployment["parameter_openapi_schema"]["properties"].values())
 
 
+def test_every_deployment_can_retry_failed_rows_and_its_hint_works_as_a_lists_item(prefect_up):
+    for deployment in api(prefect_up[0], "/deployments/filter", {}):
+        fields = deployment["parameter_openapi_schema"]["properties"]
+        example = fields["overrides"]["description"].partition("such as ")[2]
+        assert load_settings("tvr", [example]).prior.profile == "fast" and "retry_failed" in fields
+
+
 def test_every_flow_is_deployed_and_only_the_nightly_one_is_scheduled(prefect_up):
     deployments = api(prefect_up[0], "/deployments/filter", {})
     flows = {flow["id"]: flow["name"] for flow in api(prefect_up[0], "/flows/filter", {})}
@@ -130,13 +138,15 @@ def test_the_nightly_run_replays_edited_prompts_within_its_budget(connected, fre
 
     (prompts := fresh.folder / "prompts").mkdir()
     first = fresh.run(*rendered, f"language.prompts={prompts}", until="embed-priors").build_id
+    fresh.run(f"language.prompts={prompts}", "prior.source=none", until="embed-priors", name="quick")
     (prompts / "render.txt").write_text("$query We see: $narrative")
     with leases.hold(fresh.workspace, "a run by hand"):
         assert nightly(workspace=workspace) == []
 
     ((rendered_before, clip_s),) = fresh.sql("SELECT count(*), avg(seconds) FROM rows_render")
     nightly(workspace=workspace, overrides={"run.budget_gpu_hours": 2.5 * clip_s / 3600, "run.shard_rows": 50})
-    assert fresh.sql("SELECT status, latest FROM builds ORDER BY updated") == [("complete", True), ("partial", False)]
+    main_line = "SELECT status, latest FROM builds WHERE name IS NULL ORDER BY updated"
+    assert fresh.sql(main_line) == [("complete", True), ("partial", False)]
     assert (
         fresh.sql("SELECT build_id FROM latest") == [(first,)]
         and fresh.sql("SELECT count(*) FROM rows_render")[0][0] > rendered_before
@@ -146,6 +156,29 @@ def test_the_nightly_run_replays_edited_prompts_within_its_budget(connected, fre
     assert fresh.sql("SELECT build_id FROM latest") == [(last,)] and fresh.sql(
         "FROM prompts WHERE prompt LIKE '%We see:%'"
     )
+
+
+def test_the_nightly_run_follows_a_pin_retries_on_request_and_ends_with_its_diff(connected, fresh, chat):
+    from mamba_vmr.flows.nightly import nightly
+
+    def night(**options):
+        run = nightly(workspace=str(fresh.location), return_state=True, **options).state_details.flow_run_id
+        wanted = {"flow_run_id": {"any_": [str(run)]}, "key": {"any_": ["diff"]}}
+        return api(connected, "/artifacts/filter", {"artifacts": wanted})[0]["data"]
+
+    (prompts := fresh.folder / "prompts").mkdir()
+    fresh.edit_query("train", 0, query="a unicorn")
+    chat.fails_on = ("unicorn", 400)
+    pinned = fresh.run(*chat.overrides, f"language.prompts={prompts}", until="fuse").build_id
+    history.pin(fresh.workspace, history.find(fresh.workspace, pinned))
+    fresh.run("language.match_subtitles=false", until="fuse")
+    chat.fails_on = None
+    assert night() == f"Nothing has changed since build {pinned}."
+
+    (prompts / "render.txt").write_text("$query <b>We see</b>: $narrative")
+    diff = night(retry_failed=True)
+    assert "\n    +$query <b>We see</b>: $narrative\n" in diff and "| queries with other events | 1 | 28 |" in diff
+    assert fresh.sql("SELECT count(*) FROM prompts WHERE prompt LIKE '%We see%' AND scope = 'video'") == [(28,)]
 
 
 def test_the_nightly_run_of_a_copy_reads_the_copied_files_or_none(connected, fresh, tmp_path):
@@ -172,7 +205,7 @@ def test_a_run_shows_its_epochs_its_build_and_the_files_that_failed(connected, b
     run = pipeline(str(built.config), str(built.location), overrides, return_state=True).state_details.flow_run_id
     APILogWorker.drain_all()
     shown = cards(connected, run)
-    assert all(card["description"].endswith("(my\\_set, default, seed 7)") for card in shown)
+    assert all(card["description"].startswith("default, seed 7, my\\_set: ") for card in shown)
     assert any(broken.name in card["data"] for card in shown if card["key"] == "failures")
     assert any("1 of 1 rows" in card["description"] and "rows/s" in card["description"] for card in shown)
     assert re.findall(r"train: (epoch . of .)", " ".join(logs(connected, run)))[0] == "epoch 1 of 2"

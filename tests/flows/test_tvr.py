@@ -11,11 +11,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 from mamba_vmr.storage.workspace import Workspace
+from mamba_vmr.tasks.engine.config import load_settings
+from mamba_vmr.tasks.engine.demand import Row
 from mamba_vmr.tasks.engine.settings import LanguageSettings
 from mamba_vmr.tasks.language.answers import yes_log_odds
 from mamba_vmr.tasks.language.connection import Connection
 from mamba_vmr.tasks.language.prompts import fill_quoted, load_prompts
-from mamba_vmr.tasks.language.yes_or_no import ONE_TOKEN, YesOrNo
+from mamba_vmr.tasks.language.server import Server
+from mamba_vmr.tasks.language.yes_or_no import ONE_TOKEN, YesOrNo, gives_logprobs
 from PIL import Image
 from support.projects import BIN, Project
 from support.servers import API_KEY, LANGUAGE_MODEL, http_status, prefect_call
@@ -52,6 +55,16 @@ def test_vllm_scores_many_pairs_in_a_request_as_it_scores_each_alone(vllm, monke
     monkeypatch.setattr(Connection, "chat", lambda *_, **__: pytest.fail("a pair was sent alone"))
     with contextlib.closing(YesOrNo(vllm, 64)) as many:
         assert many.log_odds(prompts) == pytest.approx(alone, abs=1e-3) and len(set(alone)) == 3
+
+
+def test_vllm_writes_a_score_that_fits_the_schema(vllm, tmp_path, monkeypatch):
+    monkeypatch.setenv("MAMBA_VMR_API_KEY", API_KEY)
+    language = [f"language.model={LANGUAGE_MODEL}", f"language.url={vllm.url}", "language.timeout_s=1800"]
+    settings = load_settings("tvr", [*language, "language.scoring=generated"])
+    server = Server(settings, Workspace(tmp_path), load_prompts(None))
+    (scores,) = server.each(lambda lines: server.score(["he drinks"], lines, "generated"), [Row("", "", LINES[:1])])
+    assert scores.shape == (1, 1) and scores[0, 0] in [tenths / 10 for tenths in range(11)]
+    assert gives_logprobs(settings.language, Workspace(tmp_path))
 
 
 def lay_out(folder, source):
@@ -94,6 +107,7 @@ def blocks(models):
         "--watch", "--watch --watch-interval 1"
     )
     page = page.replace("--limit 20", "--limit 2").replace("calibrate tvr", "calibrate tvr --queries 1")
+    page = page.replace("--try 20", "--try 3")
     return re.findall(r"```sh\n(.*?)```", page, re.DOTALL)
 
 
@@ -108,7 +122,7 @@ def test_the_page_can_be_followed(vllm, rendered, prefect_up, data):
     environment, folder = prefect_up
     lay_out(folder / "data/tvr", data / "tvr")
     language = [f"language.model={LANGUAGE_MODEL}", f"language.url={vllm.url}", "language.timeout_s=1800"]
-    trying, building, copying, nightly, predicting = blocks([*language, *rendered, "train.epochs=2"])
+    trying, building, copying, planning, nightly, predicting = blocks([*language, *rendered, "train.epochs=2"])
     project = Project(folder)
 
     def follow(block):
@@ -132,18 +146,23 @@ def test_the_page_can_be_followed(vllm, rendered, prefect_up, data):
         artifact["description"]
         for artifact in prefect_call(environment, "/artifacts/filter", {"artifacts": {"key": {"any_": ["metrics"]}}})
     ]
-    assert {f"Metrics, in percent (tvr, {variant}, seed 0)" for variant in ("default", "paper")} <= set(cards)
+    assert {f"{variant}, seed 0, tvr: metrics, in percent" for variant in ("default", "paper")} <= set(cards)
 
     before, prompts = stored(), set(project.sql("SELECT prompt FROM prompts"))
-    follow(copying)
+    assert re.search(r"prior\.source +none +cogvideox", follow(copying))
     assert stored() == before
     relevance = folder / "prompts/relevance.txt"
     relevance.write_text(relevance.read_text().replace("relates to", "is said during"))
-    follow(nightly)
+    assert "of 3 tried queries differ" in follow(planning) and stored()["render"] == before["render"]
+    printed = follow(nightly)
     new = {stage: rows - before[stage] for stage, rows in stored().items()}
     changed = set(project.sql("SELECT prompt FROM prompts")) - prompts
     assert (new["decompose"], new["score_subtitles"], new["embed_videos"]) == (0, 20, 0)
     assert new["render"] == len(changed) <= new["fuse"] <= 20
+    assert "+Say whether a subtitle is said during" in printed and "<video" in (folder / "worst.html").read_text()
+    assert re.search(rf"renders that are new +{new['render']} +25", printed)
+    diffs = prefect_call(environment, "/artifacts/filter", {"artifacts": {"key": {"any_": ["diff"]}}})
+    assert any(f"| renders that are new | {new['render']} | 25 |" in diff["data"] for diff in diffs)
 
     follow(predicting)
     assert len(json.loads((folder / "test.json").read_text())["VCMR"]) == 1

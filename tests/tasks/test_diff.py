@@ -148,7 +148,9 @@ def test_builds_of_released_formats_can_be_compared_shown_and_pinned(tmp_path, f
     diff = compare(old, old)
     assert diff.metrics and not any(row["change"] for row in diff.metrics) and changes(diff)["prompts"][0] == 0
     assert show.write_page([old], tmp_path / "page.html", [], 2, None) == 2
-    assert (tmp_path / "page.html").read_text().count("data:image/jpeg") == 16
+    page = (tmp_path / "page.html").read_text()
+    # Format 1 did not record where the workspace lay, so once moved it cannot find its videos.
+    assert page.count('class="gate"') == 2 and page.count("data:image/jpeg") == (16 if format == 2 else 0)
     history.pin(old.workspace, old.record)
     assert Project(tmp_path).sql("SELECT build_id FROM builds WHERE pinned AND latest") == [(old.id,)]
 
