@@ -8,6 +8,7 @@ from pathlib import Path
 
 NAMES = [
     "accuracy",
+    "priors",
     "model",
     "features",
     "pictures",

@@ -19,9 +19,10 @@ from ..engine import cards, devices, residents, runner
 from ..engine.config import resolved
 from ..engine.dataset import Dataset
 from ..engine.demand import Demand, Ledger, LostRowsError
+from ..engine.executors import Executor
 from ..engine.runner import Observer, Tally
 from ..engine.settings import Settings
-from ..engine.shards import FAILURES, Executor
+from ..engine.shards import FAILURES
 from ..evaluation.results import metric_rows
 from ..language.fuse import Fuse
 from ..language.score_subtitles import ScoreSubtitles
