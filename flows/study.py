@@ -13,7 +13,7 @@ from ..tasks.study.documents import has_intervals
 from ..tasks.study.study import Study
 from ..tasks.study.tables import ablation_rows
 from .artifacts import RunObserver, publish_table
-from .runs import Config, Overrides, Place, deployed, execute, in_flow_run
+from .runs import Config, Overrides, Place, RetryFailed, deployed, execute, in_flow_run
 
 
 @deployed("ablate")
@@ -24,10 +24,11 @@ def ablate(
     variants: Annotated[list[str] | None, Field(description="Variants or groups. By default all that can run.")] = None,
     seeds: Annotated[int, Field(ge=1, description="How many times each variant is trained.")] = 1,
     split: Annotated[Literal["val", "test"] | None, Field(description="By default `test`, if annotated.")] = None,
+    retry_failed: RetryFailed = False,
 ) -> list[dict]:
     """The paper's ablations. Variants share every row that they can."""
     settings = load_settings(config, overrides or ())
-    ablation = Ablation(settings, Workspace.chosen(workspace), variants or (), seeds, split)
+    ablation = Ablation(settings, Workspace.chosen(workspace), variants or (), seeds, split, retry_failed)
     observer = RunObserver()
     for cost in ablation.costs:
         observer.note(f"{cost.variant}: {cost.skipped or f'about {cost.seconds:.0f} s'}")

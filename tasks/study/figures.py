@@ -2,6 +2,7 @@
 
 import base64
 import io
+import mimetypes
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,10 +11,12 @@ import numpy as np
 from PIL import Image
 
 from ...base.errors import RowError
+from ..engine.dataset import Dataset, Item, Query, Scope, Video
 from ..evaluation import results
 from ..pipeline.build import Build, Rows
 from ..pipeline.moved import path_here
 from ..pipeline.queries import QueryId, StoredQuery, read_queries
+from ..priors.folder import ClipFolder
 from ..retrieval.keys import QueryKeys, VideoKeys
 from ..training.saved import model_folder
 
@@ -21,6 +24,8 @@ FRAMES_OF_A_MOMENT = 4
 FRAME_HEIGHT = 120
 FRAME_STEP_S = 0.1
 CLIPS_SHOWN = 4
+LARGEST_CLIP = 16 * 2**20
+"""In bytes. A larger file of `prior.folder` is left out of the page."""
 
 Span = Sequence[float]
 """A start and an end, in seconds."""
@@ -39,7 +44,7 @@ class Figure:
     relevance: Curve
     gate: Curve
     clips: list[str]
-    """The prior's samples, as base64 MP4."""
+    """The prior's samples, as `data:` URLs."""
     retrieved: Rows
     """The real moments that the prior was made from."""
     true_frames: list[str]
@@ -56,6 +61,7 @@ def figures(build: Build, ids: Sequence[QueryId]) -> dict[QueryId, Figure]:
     relevance = build.read("evaluate", answer_keys, "relevance")
     durations_s = build.read("embed-videos", [query.video.get("features_key") for query in stored], "duration_s")
     retrieved = build.read("pool-priors", [query.scope.get("pooled_key") for query in stored], "moments")
+    clips = _clips(build, queries)
     ious = _ious(build, stored)
     gates = _gates(build, {id: query for id, query in queries.items() if query.row["svmr_key"] in answers})
 
@@ -71,7 +77,7 @@ def figures(build: Build, ids: Sequence[QueryId]) -> dict[QueryId, Figure]:
             iou=ious.get(id),
             relevance=relevance.get(query.row["svmr_key"]) or [],
             gate=gates.get(id) or [],
-            clips=_clips(build, query),
+            clips=clips[id],
             retrieved=retrieved.get(query.scope.get("pooled_key", "")) or [],
             true_frames=_frames(build, video, _nearest(query.row["spans"], predicted), duration_s),
             predicted_frames=_frames(build, video, predicted, duration_s),
@@ -107,9 +113,32 @@ def _gates(build: Build, queries: dict[QueryId, StoredQuery]) -> dict[QueryId, C
     return {id: gate_over_time(model, video, query) for id, video, query in pairs}
 
 
-def _clips(build: Build, query: StoredQuery) -> list[str]:
-    files = [file for file in query.clip_files[:CLIPS_SHOWN] if build.workspace.exists(file)]
-    return [base64.b64encode(build.workspace.read(file)).decode() for file in files]
+def _clips(build: Build, queries: dict[QueryId, StoredQuery]) -> dict[QueryId, list[str]]:
+    if build.settings.prior.source == "folder":
+        return _folder_clips(build, queries)
+    clips = {}
+    for id, query in queries.items():
+        files = [file for file in query.clip_files[:CLIPS_SHOWN] if build.workspace.exists(file)]
+        clips[id] = [_data_url(file, build.workspace.read(file)) for file in files]
+    return clips
+
+
+def _folder_clips(build: Build, queries: dict[QueryId, StoredQuery]) -> dict[QueryId, list[str]]:
+    """The clips in `prior.folder`, as they are now."""
+    prior = build.settings.prior
+    location = path_here(build, str(prior.folder))
+    items = {id: Item(Query(id.query_id, query.row["query"]), id.split, None) for id, query in queries.items()}
+    folder = ClipFolder(Path(location) if location else None, Dataset(annotated=list(items.values())))
+    clips = {}
+    for id, query in queries.items():
+        scope = Scope(items[id], Video(query.row["video_id"]) if query.scope.get("scope") == "video" else None)
+        files = filter(None, (folder.find(scope, sample) for sample in range(min(prior.sample_count, CLIPS_SHOWN))))
+        clips[id] = [_data_url(file.name, file.read_bytes()) for file in files if file.stat().st_size < LARGEST_CLIP]
+    return clips
+
+
+def _data_url(name: str, content: bytes) -> str:
+    return f"data:{mimetypes.guess_type(name)[0]};base64,{base64.b64encode(content).decode()}"
 
 
 def _nearest(spans: Sequence[Span], predicted: Span | None) -> Span | None:

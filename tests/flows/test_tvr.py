@@ -107,7 +107,7 @@ def blocks(models):
         "--watch", "--watch --watch-interval 1"
     )
     page = page.replace("--limit 20", "--limit 2").replace("calibrate tvr", "calibrate tvr --queries 1")
-    page = page.replace("--try 20", "--try 3")
+    page = page.replace("--try 20", "--try 3").replace("--limit 300", "--limit 2").replace("samples=8", "samples=2")
     return re.findall(r"```sh\n(.*?)```", page, re.DOTALL)
 
 
@@ -115,6 +115,7 @@ def test_the_page_names_one_profile_in_every_command():
     commands = re.findall(
         r"^(?:mamba-vmr (?!calibrate)\w+ tvr|prefect deployment run \S+/tvr).*", PAGE.read_text(), re.M
     )
+    commands = [command for command in commands if " controls " not in command and "prior.source=none" not in command]
     assert len(commands) > 5 and all(re.search(r'prior\.profile(=|": ")fast', command) for command in commands)
 
 
@@ -122,7 +123,9 @@ def test_the_page_can_be_followed(vllm, rendered, prefect_up, data):
     environment, folder = prefect_up
     lay_out(folder / "data/tvr", data / "tvr")
     language = [f"language.model={LANGUAGE_MODEL}", f"language.url={vllm.url}", "language.timeout_s=1800"]
-    trying, building, copying, planning, nightly, predicting = blocks([*language, *rendered, "train.epochs=2"])
+    controls, trying, piloting, building, copying, planning, nightly, predicting = blocks(
+        [*language, *rendered, "train.epochs=2"]
+    )
     project = Project(folder)
 
     def follow(block):
@@ -136,7 +139,9 @@ def test_the_page_can_be_followed(vllm, rendered, prefect_up, data):
         stages = ("decompose", "score_subtitles", "fuse", "render", "embed_videos")
         return {stage: project.sql(f"SELECT count(*) FROM rows_{stage}")[0][0] for stage in stages}
 
+    assert "oracle" in follow(controls) and not any(stored()[stage] for stage in ("render", "score_subtitles"))
     assert "many pairs a request" in follow(trying)
+    assert follow(piloting).count("cogvideox") >= 2
     assert follow(building).count(".mp4") == 5 and (folder / "report.html").exists()
     assert project.sql("SELECT count(DISTINCT query_id), count(*), min(len(vectors)) FROM priors") == [(20, 25, 4)]
     assert project.sql("SELECT count(*), count(DISTINCT score) > 40 FROM subtitle_scores") == [(60, True)]

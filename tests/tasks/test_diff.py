@@ -1,5 +1,7 @@
 """The loop of a prompt edit: `plan --try` before it is paid for, and `diff` and `show` afterwards."""
 
+import base64
+import io
 import json
 import re
 import shutil
@@ -14,12 +16,16 @@ from mamba_vmr.storage.collect import kept_builds
 from mamba_vmr.tasks.engine.runner import Observer
 from mamba_vmr.tasks.evaluation.score_files import score_files
 from mamba_vmr.tasks.pipeline.build import Build
+from mamba_vmr.tasks.pipeline.queries import QueryId
 from mamba_vmr.tasks.pipeline.trial import _wilson_interval, try_queries
 from mamba_vmr.tasks.study import documents, show
 from mamba_vmr.tasks.study.diff import compare
 from mamba_vmr.tasks.study.diff_tables import diff_sheets
+from mamba_vmr.tasks.study.figures import figures
+from PIL import Image
 from support.projects import Project, command, computed
 from support.studies import predict
+from support.videos import ffmpeg
 
 MARKUP = '<img src=x onerror="document.title=1">'
 
@@ -215,14 +221,6 @@ def test_two_builds_stand_side_by_side_with_clips_that_play(edit, page):
 
 
 def test_the_frames_are_those_of_the_true_moment(edit):
-    import base64
-    import io
-
-    from mamba_vmr.tasks.pipeline.queries import QueryId
-    from mamba_vmr.tasks.study.figures import figures
-    from PIL import Image
-    from support.videos import ffmpeg
-
     (figure,) = figures(edit.after, [QueryId("val", "22")]).values()
     (start_s, end_s), file = figure.query.row["spans"][0], edit.project.folder / "frame.png"
     shown = Image.open(io.BytesIO(base64.b64decode(figure.true_frames[0])))
@@ -232,6 +230,17 @@ def test_the_frames_are_those_of_the_true_moment(edit):
         return np.abs(np.asarray(Image.open(file).resize(shown.size), float) - np.asarray(shown)).mean()
 
     assert error(start_s + (end_s - start_s) / 8) < 6 < error(end_s + 1 if start_s < 1 else start_s - 1)
+
+
+def test_clips_that_were_made_elsewhere_are_shown_too(edit, unbuilt):
+    clip = Path(edit.after.sql("SELECT min(path) FROM renders").fetchall()[0][0])
+    (folder := unbuilt.folder / "clips").mkdir()
+    shutil.copy(clip, folder / "21.mp4")
+    summary = unbuilt.run("prior.source=folder", f"prior.folder={folder}", until="embed-priors")
+    show.write_page([Build.find(unbuilt.workspace, summary.build_id)], folder / "page.html", ["21", "22"], None, None)
+    assert re.findall('data:video/mp4;base64,([^"]*)', (folder / "page.html").read_text()) == [
+        base64.b64encode(clip.read_bytes()).decode()
+    ]
 
 
 def test_queries_are_chosen_by_id_by_their_iou_and_by_sql(edit):
