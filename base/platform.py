@@ -13,6 +13,7 @@ import signal
 import subprocess
 import sys
 import time
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path, PurePath
 from typing import Any
@@ -308,3 +309,29 @@ def with_slashes(path: str | PurePath) -> str:
 def path_bytes(path: str | PurePath) -> bytes:
     """A path as it is stored and compared, with `/` between its parts. `Path(os.fsdecode(...))` reads it back."""
     return os.fsencode(with_slashes(path))
+
+
+def as_spelled_on_disk(path: Path) -> Path:
+    """An absolute path with its letters' case as the folders list it. Links are kept.
+
+    Windows and macOS also find `Films` as `films`, and one folder must not be stored under two names.
+    """
+    if sys.platform == "linux":
+        return path
+    else:
+        is_drive_letter = len(path.drive) == 2
+        spelled = Path(path.anchor.upper() if is_drive_letter else path.anchor)
+        for name in path.parts[1:]:
+            spelled /= _listed_name(spelled, name)
+        return spelled
+
+
+def _listed_name(folder: Path, name: str) -> str:
+    def folded(text: str) -> str:
+        return unicodedata.normalize("NFC", text).casefold()
+
+    with contextlib.suppress(OSError):
+        names = os.listdir(folder)
+        if name not in names and (folder / name).exists():
+            return next((listed for listed in names if folded(listed) == folded(name)), name)
+    return name

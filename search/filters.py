@@ -44,7 +44,7 @@ def video_filter(
 def absolute(path: str | Path) -> Path:
     if "\0" in str(path):
         raise UserError(f"{path!r} is not a path")
-    return Path(os.path.abspath(os.path.expanduser(path)))
+    return platform.as_spelled_on_disk(Path(os.path.abspath(os.path.expanduser(path))))
 
 
 def listed(values: str | Path | Iterable) -> list:

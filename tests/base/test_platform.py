@@ -113,3 +113,10 @@ def test_a_jobs_memory_limit_holds_for_its_steps(tmp_path, membership, job, limi
         (folder / "memory.stat").write_text(f"{held} 3000\nfile 4000\n")
     assert min(platform._cgroup_headroom(tmp_path / "cgroup", tmp_path)) == 5000
     assert 0 < platform.available_memory() <= psutil.virtual_memory().total
+
+
+def test_a_folder_has_one_spelling_where_case_does_not_matter(tmp_path):
+    (tmp_path / "Films" / "Été").mkdir(parents=True)
+    typed = tmp_path / "films" / "ÉTÉ" / "New.mp4"
+    expected = tmp_path / "Films" / "Été" / "New.mp4" if typed.parent.exists() else typed
+    assert str(platform.as_spelled_on_disk(typed)) == str(expected)
