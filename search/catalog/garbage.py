@@ -5,14 +5,13 @@ from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
-from ...media.files import VIDEO_SUFFIXES
 from ...storage.collect import LibraryUse
 from ...storage.workspace import Workspace
 from ...tasks.engine import pieces
 from ..settings import DATASET_NAME
 from .database import Catalog
 from .records import File, is_beginning, location_of, path_of
-from .scanning import is_visible, list_videos
+from .scanning import RECORDING_SUFFIXES, is_visible, list_videos
 
 
 def library_use(workspace: Workspace, note: Callable[[str], None] = lambda _: None) -> LibraryUse:
@@ -59,7 +58,7 @@ def _deleted_videos(catalog: Catalog, files: dict[bytes, File]) -> tuple[dict[st
 
     # A file of the same size that is not hashed yet may be the video under a new name.
     folders = {path.parent for paths in places.values() for path in paths}
-    neighbours = [file for folder in folders for file in folder.glob("*") if file.suffix.lower() in VIDEO_SUFFIXES]
+    neighbours = [file for folder in folders for file in folder.glob("*") if file.suffix.lower() in RECORDING_SUFFIXES]
     unknown_sizes = {
         stat.st_size
         for location, stat, _ in list_videos([*catalog.roots(), *neighbours])

@@ -9,12 +9,16 @@ from pathlib import Path
 
 from ...base import limits, platform
 from ...base.errors import UserError
-from ...media.files import VIDEO_SUFFIXES, entries
+from ...media.files import SOUND_SUFFIXES, VIDEO_SUFFIXES, entries
 from ...media.subtitle_files import SUBTITLE_SUFFIXES
 from .records import File, Presence
 from .sidecars import Sidecars
 
 log = logging.getLogger(__name__)
+
+RECORDING_SUFFIXES = VIDEO_SUFFIXES | SOUND_SUFFIXES
+"""A sound file is a video without a picture."""
+LISTED_SUFFIXES = {*RECORDING_SUFFIXES, *SUBTITLE_SUFFIXES}
 
 
 @dataclass
@@ -72,7 +76,7 @@ def list_videos(roots: Iterable[Path]) -> Iterator[tuple[bytes, os.stat_result, 
     sidecars = Sidecars()
     for root in roots:
         if root.is_dir():
-            for entry in entries(root, {*VIDEO_SUFFIXES, *SUBTITLE_SUFFIXES}, _warn_of_closed_folder):
+            for entry in entries(root, LISTED_SUFFIXES, _warn_of_closed_folder):
                 if entry.name.lower().endswith(SUBTITLE_SUFFIXES):
                     sidecars.add(entry.path)
                 else:

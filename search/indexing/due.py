@@ -57,7 +57,7 @@ class StoredRows:
 
     def of(self, file: File) -> Rows:
         video = self._videos.get(file.content or "")
-        picture_key = video and self._keys[PICTURE][video.content]
+        picture_key = self._keys[PICTURE][video.content] if video else ""
         if video is None or picture_key not in self._pictures:
             return self._without_picture(file, video)
 

@@ -11,6 +11,7 @@ import psutil
 from ...base import platform
 from ...base.errors import UserError
 from ...tasks.engine import cards, devices
+from ...tasks.engine.config import override
 from ...tasks.engine.executors import Executor
 from ...tasks.engine.settings import Settings
 from ...tasks.engine.workers import WorkerPool, threads_set_by_user
@@ -53,6 +54,12 @@ class Executors:
                 except BaseException:  # Its workers may be in the middle of jobs.
                     self.close()
                     raise
+
+    def settings_for_jobs(self) -> Settings:
+        """Workers on this machine are told their device, so that a card that cannot be used is reported only once."""
+        if self._settings.run.scheduler or self._workers == 0:
+            return self._settings
+        return override(self._settings, {"run.device": devices.device(self._settings)})
 
     def close(self) -> None:
         with self._lock:

@@ -3,7 +3,7 @@
 import math
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent import futures
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -20,13 +20,18 @@ from ..snapshots import Snapshots
 from .executors import Executors
 from .jobs import IndexJob, Report
 from .progress import Progress
-from .queue import Task, due_tasks
+from .queue import Task, TaskName, due_tasks, without_copies
+from .stages import Stages
 
 STEP_S = 0.25
 FIRST_SHOWING_S = 2.0
 """How soon a long video's beginning is published when nothing else can be searched. Later waits grow tenfold."""
 NEARLY_DONE = 0.9
 """From this share on, a video is finished instead."""
+LONG_QUEUE = 20
+"""While this many files wait, a beginning is not worth the interruption, unless nothing can be searched yet."""
+MOST_POSTPONED = 1000
+"""How far into the queue to look for a task that no running job may be doing already."""
 MOST_FAULTS = 5
 """After this many faults of our own in one track, it is not one file that brings them on, and the track stops."""
 
@@ -54,7 +59,7 @@ class Indexer:
         self.snapshots = snapshots
         self.roots = roots
         self.progress = progress
-        self.tried: set[tuple] = set()
+        self.tried: set[TaskName] = set()
         """The names of the tasks that are not to be started."""
         self.errors: dict[str, Exception] = {}
         """For each track, an error that was not a file's fault."""
@@ -77,16 +82,17 @@ class Indexer:
         for error in self.errors.values():
             raise error
 
-    def steps(self) -> Iterator[None]:
+    def steps(self) -> Generator[None, None, None]:
         """Work until nothing is left. It yields a few times a second, when the caller may `plan` anew."""
         if not self._queue:
             return
         for file in self.snapshots.set_damaged_rows_aside():
             self.progress.note(SET_ASIDE.format(file))
+        stages = Stages(self._executors.settings_for_jobs(), self.snapshots.stages.workspace)
         try:
             with self._executors.turn(self.progress.note) as executor:
                 while self._queue or self._running:
-                    self._start_jobs(executor)
+                    self._start_jobs(executor, stages)
                     finished, _ = futures.wait(self._running, STEP_S, futures.FIRST_COMPLETED)
                     for future in finished:
                         self._finish(future)
@@ -100,16 +106,16 @@ class Indexer:
     def plan(self, snapshot: Snapshot) -> list[Task]:
         """Queue the tasks that come first, and return all that are due. Jobs that are no longer wanted are stopped."""
         due = due_tasks(snapshot, self._tracks, Retry.NEXT_INDEX if self._is_long_run else Retry.NEXT_COMMAND)
-        in_hand = {(running.task.track, running.task.file.location) for running in self._running.values()}
+        busy_files = {running.task.file.location for running in self._running.values()}
         waiting = [
             task
             for task in due
             if task.track not in self.stopped_tracks
             and task.name not in self.tried
-            and (task.track, task.file.location) not in in_hand
+            and task.file.location not in busy_files
         ]
         # Only the first group is queued, since its jobs will make more tasks ready for the later ones.
-        self._queue = deque(task for task in waiting if task.group == waiting[0].group)
+        self._queue = deque(without_copies(task for task in waiting if task.group == waiting[0].group))
         if self._queue:
             self._videos = self.snapshots.catalog.videos()
             self.progress.expect(self._queue[0].track, len(self._queue))
@@ -122,17 +128,17 @@ class Indexer:
                     running.must_stop = True
         return due
 
-    def _start_jobs(self, executor: Executor) -> None:
+    def _start_jobs(self, executor: Executor, stages: Stages) -> None:
         free = executor.capacity - len(self._running)
         if free <= 0 and self._queue and self._running:
             self._make_way_for(self._queue[0])
         postponed = []
-        while self._queue and free > 0 and len(postponed) < 1000:
+        while self._queue and free > 0 and len(postponed) < MOST_POSTPONED:
             task = self._queue.popleft()
             if self._may_repeat_a_running_job(task):
                 postponed.append(task)
             else:
-                self._start(task, executor)
+                self._start(task, executor, stages)
                 free -= 1
         self._queue.extendleft(reversed(postponed))
 
@@ -157,11 +163,11 @@ class Indexer:
                 return True
         return False
 
-    def _start(self, task: Task, executor: Executor) -> None:
+    def _start(self, task: Task, executor: Executor, stages: Stages) -> None:
         file = task.file
         video = self._videos.get(file.content or "") if file.is_hashed else None
         may_be_a_copy = video is not None or self.snapshots.catalog.has_size(file.size)
-        job = IndexJob(self.snapshots.stages, task.track, file, video, may_be_a_copy, task.rows.unembedded)
+        job = IndexJob(stages, task.track, file, video, may_be_a_copy, task.rows.unembedded)
         running = Running(task, time.monotonic() + self._wait_before_showing(task))
 
         def on_progress(share: float | str | None) -> None:
@@ -177,6 +183,8 @@ class Indexer:
     def _wait_before_showing(self, task: Task) -> float:
         if not self._is_long_run or task.track != PICTURE or task.file.is_hashed:
             return math.inf
+        if self._has_results and len(self._queue) >= LONG_QUEUE:
+            return math.inf
         first_wait_s = 10 * FIRST_SHOWING_S if self._has_results and not task.rows.picture else FIRST_SHOWING_S
         return first_wait_s * 10 ** self._showings[task.file.location]
 
@@ -190,19 +198,17 @@ class Indexer:
             self._note_error(task, error)
             report = None
         if report and report.was_interrupted:
-            if not report.findings.is_hashed:
+            if not report.findings.is_hashed:  # It has stored a beginning.
                 self._showings[task.file.location] += 1
             self.progress.put_back(task)
             self._queue.clear()  # The next plan puts it in its place again.
             return
         self.tried.add(task.name)
+        self._has_results = self._has_results or bool(report and not report.findings.problem)
         self._showings.pop(task.file.location, None)
         if report and report.findings.problem and report.findings.video:
             # The catalog now knows the file's content, which gives the failed task another name.
-            hashed_file = task.file._replace(content=report.findings.video.content, is_hashed=True)
-            self.tried.add(task._replace(file=hashed_file).name)
-        elif report and report.findings.problem and not task.file.is_hashed:
-            self.tried.add(task._replace(file=task.file._replace(content=None)).name)
+            self.tried.add(task.name._replace(content=report.findings.video.content))
         self.progress.finish(task, report)
 
     def _report_of(self, future: Future[Report], task: Task) -> Report:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ...base.errors import RowError
+from ...media.files import SOUND_SUFFIXES
 from ...model.retrieval.matching import PICTURE
 from ...storage import leases
 from ...storage.keys import HashingReader, digest, state_of, state_of_versions
@@ -250,7 +251,7 @@ class _Indexing(Observer):
 
 
 def _describe(path: Path) -> tuple["Description", str | None]:
-    """With the cause, if only its sound is left to search."""
+    """With the cause, if only the sound of a video is left to search."""
     from ...media.probe import describe, describe_sound
 
     try:
@@ -259,7 +260,8 @@ def _describe(path: Path) -> tuple["Description", str | None]:
         if error.reason != "undecodable":
             raise
         with contextlib.suppress(RowError):
-            return describe_sound(path), f"{error}, so only its sound is searched"
+            is_sound_file = path.suffix.lower() in SOUND_SUFFIXES
+            return describe_sound(path), None if is_sound_file else f"{error}, so only its sound is searched"
         raise
 
 

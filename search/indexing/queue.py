@@ -1,6 +1,6 @@
 """The order in which a library's due tracks are indexed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ...model.retrieval.matching import PICTURE
@@ -9,24 +9,43 @@ from ..snapshot import Snapshot
 from .due import Rows
 
 
+class Priority(NamedTuple):
+    """The least goes first: what has not failed before, then each track in turn, then the newest file."""
+
+    retry: int
+    track_number: int
+    age: int
+
+
+class TaskName(NamedTuple):
+    """It stays the same until the file changes, or more is known of it."""
+
+    track: str
+    location: bytes
+    version: tuple[int, int, int]
+    sidecars: str
+    content: str | None
+
+
 class Task(NamedTuple):
     """One track of one file that is due."""
 
-    priority: tuple[int, int, int]
-    """The least goes first: what has not failed before, then each track in turn, then the newest file."""
+    priority: Priority
     track: str
     file: File
     rows: Rows
 
     @property
-    def name(self) -> tuple:
-        """It stays the same until the file changes, or more is known of it."""
-        file = self.file
-        return self.track, file.location, file.version, file.sidecars, file.content, file.is_hashed
+    def name(self) -> TaskName:
+        return task_name(self.track, self.file)
 
     @property
     def group(self) -> tuple[int, int]:
-        return self.priority[:2]
+        return self.priority.retry, self.priority.track_number
+
+
+def task_name(track: str, file: File) -> TaskName:
+    return TaskName(track, file.location, file.version, file.sidecars, file.content if file.is_hashed else None)
 
 
 def due_tasks(snapshot: Snapshot, tracks: Sequence[str], most_retry: Retry) -> list[Task]:
@@ -38,5 +57,14 @@ def due_tasks(snapshot: Snapshot, tracks: Sequence[str], most_retry: Retry) -> l
         is_ready_for_lines = bool(rows.picture and file.is_hashed) and rows.due.get(PICTURE) != Retry.UNTRIED
         for track, retry in rows.due.items():
             if track in tracks and retry <= most_retry and (track == PICTURE or is_ready_for_lines):
-                tasks.append(Task((retry, tracks.index(track), -file.mtime_ns), track, file, rows))
+                tasks.append(Task(Priority(retry, tracks.index(track), -file.mtime_ns), track, file, rows))
     return sorted(tasks, key=lambda task: (task.priority, task.file.location))
+
+
+def without_copies(tasks: Iterable[Task]) -> Iterator[Task]:
+    """One copy of a video is enough to make its lines. The picture's job is each file's own, as its subtitles are."""
+    seen = set()
+    for task in tasks:
+        if task.track == PICTURE or (task.track, task.file.content) not in seen:
+            seen.add((task.track, task.file.content))
+            yield task

@@ -11,7 +11,7 @@ from ...model.retrieval.matching import PICTURE
 from ..results import Skipped
 from ..snapshot import Snapshot
 from .indexer import Indexer
-from .queue import Task
+from .queue import Task, TaskName, task_name
 
 LOOK_EVERY_S = 1.0
 """Large folders are listed less often, so that it takes a tenth of the time at most."""
@@ -27,9 +27,9 @@ class Watcher:
         self._next_look = 0.0
         self._last_look: Snapshot | None = None
         self._named: set[Skipped] = set()
-        self._release_at: dict[tuple, float] = {}
+        self._release_at: dict[TaskName, float] = {}
         """When each task that is held back may start, by its name."""
-        self._failures: Counter[tuple] = Counter()
+        self._failures: Counter[TaskName] = Counter()
         self._told_errors: set[Exception] = set()
         self._retry_errors_at = 0.0
 
@@ -77,12 +77,12 @@ class Watcher:
         if snapshot is self._last_look:
             return
         versions = {file.location: file.version for file, _ in self._last_look.entries} if self._last_look else {}
-        for file, rows in snapshot.entries:
+        for file, _ in snapshot.entries:
             if file.is_hashed or versions.get(file.location) == file.version:
                 continue
             # At the first look, only the clock can tell which files are new.
             if self._last_look or abs(time.time() - max(file.mtime_ns, file.ctime_ns) / 1e9) <= SETTLE_S:
-                name = Task((0, 0, 0), PICTURE, file, rows).name
+                name = task_name(PICTURE, file)
                 self._indexer.tried.add(name)
                 self._release_at[name] = time.monotonic() + SETTLE_S
 

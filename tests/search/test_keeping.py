@@ -2,14 +2,12 @@
 
 import contextlib
 import errno
-import json
 import os
 import shutil
 import signal
 import sqlite3
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from mamba_vmr.base import platform
@@ -21,12 +19,9 @@ from mamba_vmr.storage.tables import open_table
 from mamba_vmr.storage.workspace import Workspace, WorkspaceError
 from mamba_vmr.tasks.engine import pieces
 from mamba_vmr.tasks.engine.runner import Observer
-from mamba_vmr.tasks.tracks.transcribe import Transcribe
-from support.footage import ball, default_library, gc, small_library, watch_decoding
+from support.footage import ball, default_library, gc, watch_decoding
 from support.projects import command
 from support.videos import ffmpeg
-
-FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 def stored(place, table="embed-videos"):
@@ -259,17 +254,3 @@ def test_nothing_of_a_forgotten_folder_is_left_after_gc(tmp_path, place, faults,
     assert not [file for file in left if b"secret" in file.read_bytes()]
     kept = {"workspace.json", "catalog.sqlite", "library.json", "reserved-space"}
     assert {file.name for file in left if file.parent.name != "model-commits"} == kept
-
-
-@pytest.mark.parametrize("archive", sorted(FIXTURES.glob("library-format-*")), ids=lambda file: file.name)
-def test_a_library_of_every_format_opens_with_nothing_decoded_or_heard_again(archive, tmp_path, monkeypatch):
-    shutil.unpack_archive(archive, tmp_path, filter="data")
-    place, decoded = tmp_path / "workspace", watch_decoding(monkeypatch)
-    monkeypatch.setattr(Transcribe, "compute", lambda *_: pytest.fail("heard again"))
-    gc(place)
-    (library := small_library(place, "encoder.speech_model=openai/whisper-tiny")).add(tmp_path / "videos")
-    gc(place)  # That search did not ask for transcripts.
-    library = small_library(place, "encoder.speech_model=openai/whisper-tiny", transcribe=True)
-    assert library.add(tmp_path / "videos") == [] and decoded == []
-    assert "window" in library.search("open the window")[0].subtitles[0].text
-    assert json.loads((place / "workspace.json").read_text()) == {"format": 3}

@@ -12,7 +12,7 @@ from mamba_vmr.search import Library, UserError
 from mamba_vmr.tasks.engine.runner import Observer
 from mamba_vmr.tasks.priors.render import Render
 from safetensors.torch import load, save_file
-from support.footage import CLIP, small_library, watch_decoding
+from support.footage import CLIP, ball, default_library, small_library, watch_decoding
 from support.projects import command
 from support.servers import program
 from support.videos import encode, ffmpeg
@@ -51,7 +51,7 @@ def test_nothing_matching_is_marked_weak(library):
 
 
 def test_a_paraphrase_finds_its_line_in_the_chosen_language(data, tmp_path):
-    english, spanish = small_library(tmp_path), small_library(tmp_path, language="es")
+    english, spanish = default_library(tmp_path), default_library(tmp_path, language="es")
     english.add(data / "films/sintel_trailer.mp4")
     hit = english.search("she says she has always been on her own")[0]
     assert (hit.start_s, hit.end_s, hit.subtitles[0].text) == (
@@ -85,7 +85,7 @@ def test_a_text_track_is_read_in_english_and_a_malformed_file_is_named(tmp_path)
     ffmpeg(*inputs, *tags, "-c:s", "mov_text", tmp_path / "copy.mp4")
     (tmp_path / "copy.en.forced.srt").write_text("1\n00:00:01,000 --> 00:00:02,000\nPlatform 9\n")
     (tmp_path / "film.en.srt").write_text("1\n00:00:01 --> soon\nHello\n")
-    library = small_library(tmp_path / ".index")
+    library = default_library(tmp_path / ".index")
     (skipped,) = library.add(tmp_path)
     assert skipped.path.name == "film.en.srt" and "line 2" in skipped.reason
     for hit in library.search("the train finally arrives", top=2):
@@ -98,7 +98,7 @@ def test_whisper_supplies_missing_subtitles(tmp_path):
         check=True,
     )
     ffmpeg("-i", encode(tmp_path / ".plain.mp4"), "-i", tmp_path / "s.wav", "-c:v", "copy", tmp_path / "talk.mp4")
-    library = small_library(tmp_path / ".index", "encoder.speech_model=openai/whisper-tiny", transcribe=True)
+    library = default_library(tmp_path / ".index", "encoder.speech_model=openai/whisper-tiny", transcribe=True)
     library.add(tmp_path)
     assert "window" in library.search("open the window")[0].subtitles[0].text.lower()
 
@@ -106,10 +106,20 @@ def test_whisper_supplies_missing_subtitles(tmp_path):
 def test_a_film_whose_picture_cannot_be_decoded_is_searched_by_its_sound(data, tmp_path):
     ffmpeg("-ss", 10, "-to", 24, "-i", data / "films/sintel_trailer.mp4", "-s", "64x36", film := tmp_path / "film.mkv")
     film.write_bytes(film.read_bytes().replace(b"V_MPEG4/ISO/AVC", b"V_UNKNOWN/CODEC"))
-    library = small_library(tmp_path / ".index", "encoder.speech_model=openai/whisper-tiny")
+    library = default_library(tmp_path / ".index", "encoder.speech_model=openai/whisper-tiny")
     (skipped,) = library.index(film)
     hit = library.search("I am searching for someone")[0]
     assert "only its sound" in skipped.reason and hit.matched == ["speech"] and "searching" in hit.subtitles[0].text
+
+
+def test_a_sound_file_is_searched_by_what_is_said(footage, place):
+    said = "Good morning. Please open the window."
+    subprocess.run([program("espeak-ng"), "-s", "130", "-w", footage / "interview.wav", said], check=True)
+    library = default_library(place, "encoder.speech_model=openai/whisper-tiny", transcribe=True)
+    assert library.add(footage) == [] and library.pending["text"] == 3
+    hit = library.search("open the window")[0]
+    assert (hit.video.name, hit.matched) == ("interview.wav", ["speech"])
+    assert library.search("a red ball")[0].video.name == "red.mp4"
 
 
 def test_renamed_files_are_not_indexed_again_and_deleted_ones_drop_out(built, library, videos):
@@ -235,3 +245,19 @@ def test_the_command_prints_json_and_exports_clips_without_replacing_any(built, 
     clips = list((tmp_path / "clips").iterdir())
     with av.open(str(clips[0])) as container:
         assert len(clips) == 2 and container.duration / 1e6 == pytest.approx(hit["end_s"] - hit["start_s"], abs=0.2)
+
+
+def test_by_default_each_shot_of_a_film_is_found_with_its_own_edges(tmp_path, place):
+    """The second shot holds no clip's middle, so only sampling by shots sees it."""
+    inputs = []
+    for colour, seconds in (("red", 3.6), ("blue", 0.8), ("green", 3.6)):
+        (tmp_path / f"{colour}.mp4").write_bytes(ball(colour, 6))
+        inputs.append(f"movie={tmp_path / colour}.mp4,fps=25,trim=duration={seconds},setpts=PTS-STARTPTS[{colour}]")
+    graph = ";".join(inputs) + ";[red][blue][green]concat=3"
+    ffmpeg("-filter_complex", graph, "-qp", 0, tmp_path / "film.mp4")
+    library = default_library(place)
+    library.add(tmp_path / "film.mp4")
+    assert (library.settings.encoder.model, library.settings.video.sampling) == ("timm/ViT-B-16-SigLIP2", "shots")
+    for colour, span in (("red", [0, 3.6]), ("blue", [3.6, 4.4]), ("green", [4.4, 8])):
+        hit = library.search(f"a {colour} circle")[0]
+        assert [hit.start_s, hit.end_s] == pytest.approx(span, abs=0.05), colour

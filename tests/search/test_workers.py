@@ -10,6 +10,7 @@ import psutil
 import pytest
 from mamba_vmr.base import platform
 from mamba_vmr.search.indexing import executors, indexer, watching
+from mamba_vmr.search.indexing.jobs import IndexJob
 from mamba_vmr.tasks.engine import cards, workers
 from mamba_vmr.tasks.engine.children import Child, free_port
 from support.faults import content_of
@@ -73,6 +74,15 @@ def test_copies_are_not_decoded_side_by_side_and_idle_workers_exit(footage, plac
     assert faults.decodings_from_the_start() == {content_of(file): 1 for file in footage.iterdir()}
     assert len({pid for *_, pid in faults.log("open")}) == 2
     wait_for(lambda: not worker_processes(faults), 30)
+
+
+def test_many_copies_take_one_job_for_each_further_track(footage, place, monkeypatch):
+    jobs, run = [], IndexJob.run
+    monkeypatch.setattr(IndexJob, "run", lambda job, report: jobs.append(job.track) or run(job, report))
+    for number in range(5):
+        (footage / f"copy {number}.mp4").write_bytes(ball("red"))
+    default_library(place).index(footage)
+    assert jobs == ["picture"] * 8 + ["text"] * 3
 
 
 def test_a_script_without_a_main_guard_indexes_with_the_real_model_and_never_imports_prefect(footage, place, tmp_path):

@@ -70,12 +70,13 @@ def test_a_workspace_of_every_released_format_opens_whole(archive, tmp_path):
     project = Project(tmp_path)
     expected = json.loads((tmp_path / "expected.json").read_text())
     assert json.loads(json.dumps(project.content())) == expected
-    # A newer splitter reads the queries once more, and a newer retriever answers them. Nothing else is computed again.
-    # The upgrade step for format 1, whose model had no regressions.
-    overrides = ["model.regression=false"] if "format-1" in archive.name else []
-    assert computed(project.run(*overrides)).keys() <= {"decompose", "evaluate"}
+    # A newer splitter reads the queries once more. Today's model is a better one, so it is trained and evaluated.
+    (stored_model,) = (project.location / "media/models").iterdir()
+    assert computed(project.run()).keys() <= {"decompose", "train", "evaluate"}
+    assert json.loads(json.dumps(project.content())) | {"metrics": None} == expected | {"metrics": None}
+    # The upgrade step that keeps the stored model.
+    project.run(f"model.checkpoint={stored_model}", "dataset.train=")
     content = json.loads(json.dumps(project.content()))
-    assert content | {"metrics": None} == expected | {"metrics": None}
 
     def first_answers(metrics):
         return {tuple(row[:5]): row[5] for row in metrics if "svmr" in row and row[4].startswith(("R1@", "mIoU"))}
