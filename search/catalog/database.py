@@ -305,7 +305,6 @@ class Catalog:
                 migrations.import_format_2_tables(database, Sidecars().look_beside)
             for listing in migrations.format_1_listings(self.workspace):
                 migrations.import_format_1_listing(database, self.workspace, listing)
-            _new_revision(database)
 
 
 def _store_for_file(database: sqlite3.Connection, file: File, track: str, findings: Findings) -> None:
