@@ -127,9 +127,15 @@ def _column(build: Build, part: str, *columns: str) -> dict[tuple, Any]:
     return dict(zip(ids, zip(*cells, strict=True) if len(cells) > 1 else cells[0], strict=True))
 
 
-def _paired(before: Build, after: Build, part: str, column: str) -> Pairs:
-    old, new = _column(before, part, column), _column(after, part, column)
-    return [(old[id], value) for id, value in new.items() if id in old and (old[id] or value)]
+def _paired(before: Build, after: Build, part: str, key_column: str) -> Pairs:
+    old, new = _stored_keys(before, part, key_column), _stored_keys(after, part, key_column)
+    return [(old[id], key) for id, key in new.items() if id in old and (old[id] or key)]
+
+
+def _stored_keys(build: Build, part: str, key_column: str) -> dict[tuple, str | None]:
+    """A row that failed in this build has no key here, though a later build may have stored it."""
+    failed = {failure["row_key"] for failure in build.part("failures")}
+    return {id: None if key in failed else key for id, key in _column(build, part, key_column).items()}
 
 
 def _changed_annotations(before: Build, after: Build) -> tuple[int, int]:
