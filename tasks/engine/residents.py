@@ -7,7 +7,6 @@ from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 from . import devices
-from .devices import device, gpu_count  # noqa: F401
 from .settings import Settings
 
 T = TypeVar("T")
