@@ -90,10 +90,6 @@ class Footage:
     lines: Mapping[str, Lines] = field(default_factory=dict)
     """By the name of their track."""
 
-    @property
-    def speech(self) -> Lines:  # TRANSITIONAL
-        return self.lines["speech"]
-
     def on_grid(self, clip_seconds: float | None = None) -> VideoArrays:
         """As a network reads it: even clips, by default the frames' own, with times that count from the first clip."""
         frames = self.picture

@@ -45,9 +45,3 @@ class Moment:
     """The names of the tracks that support it."""
     relevance: list[tuple[float, float]] = field(repr=False)
     """Around the moment: seconds, and how well the video matches there, from 0 to 1."""
-
-    @property
-    def __dict__(self):  # type: ignore # noqa # TRANSITIONAL
-        names = ["video", "start_s", "end_s", "score", "weak", "events", "matched", "relevance"]
-        lines = {"subtitles": self.lines.get("speech", []), "on_screen": self.lines.get("text", [])}
-        return {name: getattr(self, name) for name in names} | lines

@@ -12,8 +12,6 @@ from .matching import PICTURE, LineMatching
 from .nearest import TrackVectors
 from .words import WordIndex
 
-Samples = Frames  # TRANSITIONAL
-
 
 @dataclass(frozen=True, eq=False)
 class PictureTrack:
@@ -61,8 +59,6 @@ class Index:
     @property
     def has_lines(self) -> bool:
         return not all(track.is_empty for track in self.lines.values())
-
-    speech = text = has_lines  # TRANSITIONAL
 
     @staticmethod
     def of(videos: Sequence[Footage]) -> "Index":

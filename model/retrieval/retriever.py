@@ -50,14 +50,12 @@ class Retriever:
         tracks: Collection[str] | None = None,
         every: bool = False,
         distinct: bool = True,
-        evidence: Collection[str] | None = None,  # TRANSITIONAL
     ) -> list[Moment]:
         """The `top` best moments or, with `every`, all that are not weak. A shorter list is the start of a longer one.
 
         `within` is a mask of the videos to search, and `tracks` names the tracks; by default all are searched. Without
         `distinct`, other spans of the same moment are listed too, as the metrics of single videos expect.
         """
-        tracks = evidence or tracks  # TRANSITIONAL
         ranked = self.candidates(index, query, within, tracks, distinct)
         if every:
             chosen = itertools.takewhile(lambda candidate: not candidate.is_weak, ranked)

@@ -25,8 +25,6 @@ class VideoKeys(NamedTuple):
     subtitles: str | None = None
     text: str | None = None
     """The vectors of `subtitles`."""
-    screen: str | None = None  # TRANSITIONAL
-    screen_text: str | None = None  # TRANSITIONAL
 
     @staticmethod
     def of(video: Video, upstream: Upstream) -> "VideoKeys":

@@ -9,7 +9,7 @@ import pyarrow as pa
 from ...model.retrieval.arrays import QueryArrays, VideoArrays
 from ...model.retrieval.footage import Frames, Lines
 from ...model.retrieval.index import Index, LineTrack, PictureTrack
-from ...model.retrieval.matching import SPOKEN, WRITTEN
+from ...model.retrieval.matching import SPOKEN
 from ...model.retrieval.nearest import TrackVectors, positions_in_groups
 from ...model.retrieval.sketch import sketch_of
 from ...storage.packed import Column, packed
@@ -46,8 +46,6 @@ def load_index(workspace: Workspace, videos: Sequence[VideoKeys]) -> Index:
     """A data set's videos, which have a picture and may have subtitles."""
     subtitles = [(video.subtitles, video.text) if video.subtitles and video.text else None for video in videos]
     lines = {"speech": StoredLines(SPOKEN, subtitles)}
-    written = [(v.screen, v.screen_text) if v.screen and v.screen_text else None for v in videos]  # TRANSITIONAL
-    lines["text"] = StoredLines(WRITTEN, written)  # TRANSITIONAL
     return load_tracks(workspace, [video.features for video in videos], lines)
 
 

@@ -1,3 +1,0 @@
-"""TRANSITIONAL"""
-
-from .queries import embed_query as ask  # noqa: F401
