@@ -1,12 +1,13 @@
 """Fits the calibrations that the package ships, on the `fit` videos and the training splits, and overwrites them.
 
-It starts from the present weights. For a further encoder, add it to `ENCODERS`.
+It keeps the present features of each. For a further encoder, add it to `RECIPES`.
 """
 
 import dataclasses
-import functools
 import json
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,132 +15,208 @@ from mamba_vmr.model.retrieval.calibration import FALLBACK_ENCODER, Calibration
 from mamba_vmr.model.retrieval.footage import Footage, Frames, Lines
 from mamba_vmr.model.retrieval.index import Index
 from mamba_vmr.model.retrieval.matching import SPOKEN
+from mamba_vmr.model.retrieval.query import EmbeddedQuery
 from mamba_vmr.search import Library
 from mamba_vmr.search.settings import ENCODER
 from mamba_vmr.tasks.engine.encoders import picture_encoder, sentence_encoder
 from mamba_vmr.tasks.retrieval.queries import embed_query
 
 from .fitting import Example, fit_scores, fit_spans, judged_hits
-from .labelled import FOLDER, HALVES, Search, Span, published, searches
+from .labelled import FOLDER, HALVES, TAKES_HALVES, Search, Span, published, searches, takes
 from .measure import real_data, report
 
-ENCODERS = {
-    ENCODER: (0.0, 0.04, {"searches": 3, "uncut": 2, "activitynet": 1.5, "reels": 1.5}),
-    FALLBACK_ENCODER: (0.3, 0.12, {"searches": 1, "uncut": 0.5, "activitynet": 1.3, "reels": 4, "charades": 8}),
+
+class Recipe(NamedTuple):
+    """How an encoder's spans are fitted."""
+
+    miss_iou: float
+    likelihood_weight: float
+    set_weights: dict[str, float]
+
+
+RECIPES = {
+    ENCODER: Recipe(0.0, 0.04, {"searches": 3, "uncut": 2, "activitynet": 1.5, "reels": 1.5}),
+    FALLBACK_ENCODER: Recipe(0.3, 0.25, {"uncut": 0.5, "activitynet": 0.4, "reels": 4, "charades": 8}),
 }
-"""For the fit of spans: the IoU that is a miss, the likelihood's weight, and each set's. CLIP serves the pipeline."""
 TUTORIALS = 20
 ABSENT_WEIGHT = 6
 """Most examples have an answer. Unless the others count more, the fit learns that any first hit is likely right."""
 LYRICS = ["Oh, you are my {}, all night long", "I left my {} behind when you said goodbye", "Like a {} in the rain"]
-LECTURE = "talks/graph_lecture.mp4"
-LATE = ("G2AMK", "LEG82")
-"""These have edit lists, which their published times ignore."""
+LECTURE = real_data() / "talks/graph_lecture.mp4"
+MISTIMED = {"G2AMK", "LEG82"}
+"""These videos have edit lists, which their published times ignore."""
 
 
 def main(work: Path) -> None:
-    for encoder in ENCODERS:
-        calibration = calibrated(work, encoder)
+    for encoder, recipe in RECIPES.items():
+        calibration = Fit(work, encoder, recipe).calibration()
         calibration.save(encoder)
         for part, weights in calibration.weights.items():
             report(f"{encoder}, {part}", **weights)
 
 
-def calibrated(work: Path, encoder: str) -> Calibration:
-    (miss, likelihood, shares), fit = ENCODERS[encoder], HALVES["fit"]
-    reels = sorted({search.truth[0].video for search in published("reels/train")})
-    library = Library(work / "workspace", overrides={"encoder.model": encoder})
-    library.index(*fit)
-    library.add(*reels)
-    footage = _footage(library)
-    # The same lecture as a transcript has it, in sentences, where its subtitles have fragments.
-    (heard := work / "heard/lecture.mp4").parent.mkdir(exist_ok=True)
-    heard.unlink(missing_ok=True)
-    heard.symlink_to(real_data() / LECTURE)
-    (other := Library(work / "workspace", overrides={"encoder.model": encoder})).index(heard)
-    footage |= _footage(other)
+class Fit:
+    """The footage and the examples for one encoder."""
 
-    chatter = _chatter(library, [search.query for search in searches("fit") if search.kind in ("object", "action")])
-    footage |= chatter
-    seen = [s for s in searches("fit") if s.truth and s.kind != "speech"]
-    sets = {"searches": seen, "reels": published("reels/train"), "activitynet": published("activitynet/all")}
-    sets["uncut"] = [search for search in published("uncut/queries") if search.truth[0].video.stem not in LATE]
-    if "charades" in shares:
-        sets["charades"], imported = _charades()
-        footage |= imported
-    videos, index = list(footage), Index.of(list(footage.values()))
-    # Nothing is seen in the chatter, so it must not make the library count as larger.
-    index = dataclasses.replace(index, durations_s=index.durations_s * [video not in chatter for video in videos])
-    asked = functools.cache(lambda query: embed_query(query, None, True, library.settings, library.workspace))
+    def __init__(self, work: Path, encoder: str, recipe: Recipe) -> None:
+        self.encoder = encoder
+        self.recipe = recipe
+        self.queries: dict[str, EmbeddedQuery] = {}
+        self.visual = [search for search in searches("fit") if search.truth and search.kind != "speech"]
+        self.reels = sorted({search.truth[0].video for search in published("reels/train")})
 
-    def known(some: list[Search]) -> list[Search]:
-        return [s for s in some if all(span.video in footage for span in s.truth)]
+        self.library = Library(work / "workspace", overrides={"encoder.model": encoder})
+        self.library.index(*HALVES["fit"])
+        self.library.add(*self.reels, *TAKES_HALVES["fit"])
+        self.footage = _footage(self.library)
 
-    prompts = [
-        text.strip() for line in (FOLDER / "negative_prompts.txt").open() if line[0] != "#" for text in line.split(";")
-    ]
-    vectors = picture_encoder(library.settings, library.workspace).embed_texts(prompts)
-    weights = Calibration.of(encoder).weights
-    calibration = Calibration({**weights, "choice": {**weights["choice"], "miss": miss}}, vectors)
-    sets = {name: known(own) for name, own in sets.items()}
-    spans = [Example(asked(s.query), s.truth, [], shares[n] / len(own)) for n, own in sets.items() for s in own]
-    calibration = fit_spans(calibration, index, videos, spans, likelihood)
+        # The lecture without its subtitles, which are fragments. A transcript has whole sentences.
+        self.transcribed_lecture = work / "heard/lecture.mp4"
+        self.transcribed_lecture.parent.mkdir(exist_ok=True)
+        self.transcribed_lecture.unlink(missing_ok=True)
+        self.transcribed_lecture.symlink_to(LECTURE)
+        transcribed = Library(work / "workspace", overrides={"encoder.model": encoder})
+        transcribed.index(self.transcribed_lecture)
+        self.footage |= _footage(transcribed)
 
-    fit = fit + list(chatter)
-    random, unsubtitled = np.random.default_rng(0), [heard if v == real_data() / LECTURE else v for v in fit]
-    folders = {reel: own + list(chatter) for own in (reels[::2], reels[1::2]) for reel in own}
-    examples = [Example(asked(s.query), s.truth, folders[s.truth[0].video], shares["reels"] / 6) for s in sets["reels"]]
-    for search in seen:  # Without the videos that show it, it is absent.
-        others = list(set(fit) - {span.video for span in search.truth})
-        examples.append(Example(asked(search.query), [], others, 0.3 * ABSENT_WEIGHT))
-    for search in searches("fit"):  # In all 25 minutes, and in a few.
-        few = [video for video in fit if random.random() < 0.15 or video in [span.video for span in search.truth[:1]]]
-        weight = 1 if search.truth else ABSENT_WEIGHT
-        examples += [
-            Example(asked(search.query), search.truth, *own) for own in [(fit, weight), (few or fit, weight / 2)]
+        chatter = _chatter(self.library)
+        self.chatter = list(chatter)
+        self.footage |= chatter
+
+    def calibration(self) -> Calibration:
+        lines = (FOLDER / "negative_prompts.txt").read_text("utf-8").splitlines()
+        prompts = [prompt.strip() for line in lines if not line.startswith("#") for prompt in line.split(";")]
+        vectors = picture_encoder(self.library.settings, self.library.workspace).embed_texts(prompts)
+        weights = Calibration.of(self.encoder).weights
+        choice = {**weights["choice"], "miss": self.recipe.miss_iou}
+        return self._with_scores(self._with_spans(Calibration({**weights, "choice": choice}, vectors)))
+
+    def _with_spans(self, calibration: Calibration) -> Calibration:
+        # Some of `uncut` is from Charades. What is held out there fits nothing here.
+        held_out = {search.truth[0].video.stem for search in _charades("val")}
+        uncut = [
+            search for search in published("uncut/queries") if search.truth[0].video.stem not in MISTIMED | held_out
         ]
-    absent = [search.query for search in searches("fit") if not search.truth]
-    for number, search in enumerate([s for s in searches("fit") if s.kind in ("object", "action", "speech")][::2]):
-        pair = [search.query, absent[number % len(absent)]][:: (-1) ** number]  # One event is there, and one is not.
-        examples.append(Example(asked(", then ".join(pair)), [], fit, 1))
-    for search in known(searches("fit", "spoken") + searches("fit", "on_screen")):
-        truth = [span._replace(video=heard) if span.video not in unsubtitled else span for span in search.truth]
-        examples += [Example(asked(search.query), *own, 1) for own in [(search.truth, fit), (truth, unsubtitled)]]
-        examples.append(Example(asked(search.query), [], list(chatter), 0.5))
-    for search in (search for search in seen if len(search.truth) > 1):  # A frame of one occurrence seeks the others.
-        video, start_s, end_s = search.truth[0]
-        picture, empty = footage[video].picture, asked("")
-        arrays = dataclasses.replace(empty.arrays, prior=picture.vectors[picture.at(np.array([start_s + end_s]) / 2)])
-        examples.append(Example(dataclasses.replace(empty, arrays=arrays, has_example=True), search.truth, fit, 0.5))
-    return fit_scores(calibration, [(judged_hits(calibration, index, videos, each), each.weight) for each in examples])
+        sets = {
+            "searches": self.visual,
+            "reels": published("reels/train"),
+            "activitynet": published("activitynet/all"),
+            "uncut": uncut,
+            "charades": _charades("train"),
+        }
+        footage = dict(self.footage)
+        if "charades" in self.recipe.set_weights:
+            footage |= {search.truth[0].video: _imported(search.truth[0].video) for search in sets["charades"]}
+        examples = []
+        for name, set_weight in self.recipe.set_weights.items():
+            known = [search for search in sets[name] if all(span.video in footage for span in search.truth)]
+            examples += [self._example(search.query, search.truth, [], set_weight / len(known)) for search in known]
+        return fit_spans(calibration, footage, examples, self.recipe.likelihood_weight)
+
+    def _with_scores(self, calibration: Calibration) -> Calibration:
+        videos = list(self.footage)
+        index = Index.of(list(self.footage.values()))
+        # Nothing is seen in the chatter, so it must not make the library count as larger.
+        is_chatter = [video in self.chatter for video in videos]
+        index = dataclasses.replace(index, durations_s=np.where(is_chatter, 0, index.durations_s))
+        examples = [*self._picture_examples(), *self._absent_examples(), *self._line_examples(), *self._like_examples()]
+        judged = [(judged_hits(calibration, index, videos, example), example.weight) for example in examples]
+        return fit_scores(calibration, judged)
+
+    def _picture_examples(self) -> Iterator[Example]:
+        for search in published("reels/train"):  # Among half of the reels.
+            parity = self.reels.index(search.truth[0].video) % 2
+            weight = self.recipe.set_weights["reels"] / 6
+            yield self._example(search.query, search.truth, self.reels[parity::2] + self.chatter, weight)
+        for search in takes("fit"):
+            yield self._example(search.query, search.truth, TAKES_HALVES["fit"], 1)
+
+        random = np.random.default_rng(0)
+        videos = HALVES["fit"] + self.chatter
+        for search in searches("fit"):  # Among all videos, and among a few.
+            true_videos = [span.video for span in search.truth[:1]]
+            few = [video for video in videos if random.random() < 0.15 or video in true_videos]
+            weight = 1 if search.truth else ABSENT_WEIGHT
+            yield self._example(search.query, search.truth, videos, weight)
+            yield self._example(search.query, search.truth, few or videos, weight / 2)
+
+    def _absent_examples(self) -> Iterator[Example]:
+        videos = HALVES["fit"] + self.chatter
+        for search in self.visual:  # Without the videos that show it.
+            true_videos = {span.video for span in search.truth}
+            others = [video for video in videos if video not in true_videos]
+            yield self._example(search.query, [], others, 0.3 * ABSENT_WEIGHT)
+
+        absent = [search.query for search in searches("fit") if not search.truth]
+        present = [search.query for search in searches("fit") if search.kind in ("object", "action", "speech")]
+        for number, query in enumerate(present[::2]):  # One event is there, and one is not, in either order.
+            events = [query, absent[number % len(absent)]]
+            if number % 2:
+                events.reverse()
+            yield self._example(", then ".join(events), [], videos, 1)
+
+    def _line_examples(self) -> Iterator[Example]:
+        def transcribed(video: Path) -> Path:
+            return self.transcribed_lecture if video == LECTURE else video
+
+        videos = HALVES["fit"] + self.chatter
+        for search in searches("fit", "spoken") + searches("fit", "on_screen"):
+            if all(span.video in self.footage for span in search.truth):
+                truth = [span._replace(video=transcribed(span.video)) for span in search.truth]
+                yield self._example(search.query, search.truth, videos, 1)
+                yield self._example(search.query, truth, list(map(transcribed, videos)), 1)
+                yield self._example(search.query, [], self.chatter, 0.5)
+
+    def _like_examples(self) -> Iterator[Example]:
+        """A frame of one occurrence seeks the others."""
+        for search in self.visual:
+            if len(search.truth) > 1:
+                example = self._example("", search.truth, HALVES["fit"] + self.chatter, 0.5)
+                video, start_s, end_s = search.truth[0]
+                frames = self.footage[video].picture
+                arrays = dataclasses.replace(
+                    example.query.arrays, prior=frames.vectors[[frames.at((start_s + end_s) / 2)]]
+                )
+                yield example._replace(query=dataclasses.replace(example.query, arrays=arrays, has_example=True))
+
+    def _example(self, text: str, truth: list[Span], within: list[Path], weight: float) -> Example:
+        if text not in self.queries:
+            self.queries[text] = embed_query(text, None, True, self.library.settings, self.library.workspace)
+        return Example(self.queries[text], truth, within, weight)
 
 
 def _footage(library: Library) -> dict[Path, Footage]:
-    snapshot = library._latest()
-    return {copies[0][0].place: snapshot.index[number] for number, copies in enumerate(snapshot.videos)}
+    snapshot = library.snapshot()
+    return {copies[0].path: snapshot.index[number] for number, copies in enumerate(snapshot.videos)}
 
 
-def _chatter(library: Library, queries: list[str]) -> dict[Path, Footage]:
-    """Speech that answers nothing, over blank pictures: tutorials, and songs that borrow a word from each query."""
-    tutorials = json.loads((real_data() / "tutorialvqa/videos.json").read_text())[:TUTORIALS]
-    song = [LYRICS[n % len(LYRICS)].format(max(query.split(), key=len)) for n, query in enumerate(queries)]
-    width, found = picture_encoder(library.settings, library.workspace).width, {}
+def _chatter(library: Library) -> dict[Path, Footage]:
+    """Speech that answers nothing, over blank pictures: tutorials, and a song that borrows a word from each query."""
+    tutorials = json.loads((real_data() / "tutorialvqa/videos.json").read_bytes())[:TUTORIALS]
+    queries = [search.query for search in searches("fit") if search.kind in ("object", "action")]
+    song = [LYRICS[number % len(LYRICS)].format(max(query.split(), key=len)) for number, query in enumerate(queries)]
+    width = picture_encoder(library.settings, library.workspace).width
+    footage = {}
     for number, texts in enumerate([song, *(tutorial["transcript"] for tutorial in tutorials)]):
         edges_s = np.cumsum([0, *(1 + len(text) / 17 for text in texts)])
         sentences = sentence_encoder(library.settings, library.workspace).embed(texts)
-        picture = Frames(np.zeros((1, width)), edges_s[[0, -1]], np.ones(1, bool))
-        found[Path(f"chatter {number}")] = Footage(
-            picture, {"speech": Lines(SPOKEN, pa.array(texts), np.c_[edges_s[:-1], edges_s[1:]], sentences)}
-        )
-    return found
+        speech = Lines(SPOKEN, pa.array(texts), np.column_stack([edges_s[:-1], edges_s[1:]]), sentences)
+        blank = Frames(np.zeros((1, width)), edges_s[[0, -1]], np.ones(1, bool))
+        footage[Path(f"chatter {number}")] = Footage(blank, {"speech": speech})
+    return footage
 
 
-def _charades() -> tuple[list[Search], dict[Path, Footage]]:
-    """Every third training query, and the published CLIP features of their videos."""
-    found, footage = [], {}
-    for line in (real_data() / "charades/train.txt").read_text().splitlines()[::3]:
-        (name, start_s, end_s), query = line.split("##")[0].split(), line.split("##")[1]
-        (rows,) = np.load(file := real_data() / f"charades/features/{name}.npz").values()
-        footage[file] = Footage(Frames.even(rows / np.linalg.norm(rows, axis=1, keepdims=True), 1.0, len(rows)))
-        found.append(Search(query, "charades", [Span(file, float(start_s), float(end_s))]))
-    return found, footage
+def _charades(split: str) -> list[Search]:
+    """Their videos are the files of the published CLIP features."""
+    result = []
+    for line in (real_data() / f"charades/{split}.txt").read_text("utf-8").splitlines():
+        moment, query = line.split("##")
+        name, start_s, end_s = moment.split()
+        file = real_data() / f"charades/features/{name}.npz"
+        result.append(Search(query, "charades", [Span(file, float(start_s), float(end_s))]))
+    return result
+
+
+def _imported(file: Path) -> Footage:
+    (rows,) = np.load(file).values()
+    return Footage(Frames.even(rows / np.linalg.norm(rows, axis=1, keepdims=True), 1.0, len(rows)))

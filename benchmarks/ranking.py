@@ -9,13 +9,15 @@ from mamba_vmr.search import Hit, Library
 from .labelled import HALVES, Search, Span, published, searches
 from .measure import report
 
-BINS = (0, 0.25, 0.5, 0.7, 0.9, 1)
+SCORE_BINS = (0, 0.25, 0.5, 0.7, 0.9, 1)
 
 
 def main(work: Path) -> None:
     for half, videos in HALVES.items():
-        (library := Library(work / "workspace")).index(*videos)
+        library = Library(work / "workspace")
+        library.index(*videos)
         labelled(library, half)
+        reliability(library, half)
     for name in ("uncut/queries", "activitynet/all"):
         within_videos(work, name)
     reels(work)
@@ -23,89 +25,111 @@ def main(work: Path) -> None:
 
 def labelled(library: Library, half: str) -> None:
     asked = searches(half)
-    lists = [library.search(search.query, all=True) or library.search(search.query, 1) for search in asked]
-    ious = np.array([span(hits[0]).iou(search.truth) for search, hits in zip(asked, lists, strict=True)])
-    weak, kinds = np.array([hits[0].weak for hits in lists]), np.array([search.kind for search in asked])
-    present = kinds != "absent"
-    good = [([span(hit) for hit in hits if not hit.weak], s.truth) for s, hits in zip(asked, lists, strict=True)]
+    first_hits = [library.search(search.query, 1)[0] for search in asked]
+    ious = ious_of(first_hits, asked)
+    is_weak = np.array([hit.weak for hit in first_hits])
+    kinds = np.array([search.kind for search in asked])
+    is_present = kinds != "absent"
+
+    truth_is_covered = []
+    hit_is_right = []
+    for search in asked:
+        spans = [span_of(hit) for hit in library.search(search.query, all=True)]
+        truth_is_covered += [any(span.is_right([true]) for span in spans) for true in search.truth]
+        hit_is_right += [span.is_right(search.truth) for span in spans]
     report(
-        f"{half}, {present.sum()} present and {(~present).sum()} absent",
-        first_overlaps=percent(ious[present] > 0),
-        first_at_iou_50=percent(ious[present] >= 0.5),
-        absent_weak=percent(weak[~present]),
-        right_first_weak=percent(weak[ious > 0]),
-        all_covers=percent([any(hit.is_right([true]) for hit in hits) for hits, truth in good for true in truth]),
-        all_right=percent([hit.is_right(truth) for hits, truth in good for hit in hits]),
+        f"{half}, {is_present.sum()} present and {(~is_present).sum()} absent",
+        **first_hit_figures(ious[is_present]),
+        absent_weak=percent(is_weak[~is_present]),
+        right_first_weak=percent(is_weak[ious > 0]),
+        all_covers=percent(truth_is_covered),
+        all_right=percent(hit_is_right),
     )
-    for kind in dict.fromkeys(kinds[present].tolist()):
-        own = ious[kinds == kind]
-        report(f"{half}, {kind}", searches=len(own), first_overlaps=percent(own > 0), at_iou_50=percent(own >= 0.5))
+    for kind in dict.fromkeys(kinds[is_present].tolist()):
+        report(f"{half}, {kind}", searches=(kinds == kind).sum(), **first_hit_figures(ious[kinds == kind]))
 
-    visual = np.flatnonzero(present & (kinds != "speech"))
-    alone = np.array([span(library.search(asked[n].query, 1, in_="picture")[0]).iou(asked[n].truth) for n in visual])
-    for name, own in (("all tracks", ious[visual]), ("the picture alone", alone)):
-        report(f"{half}, visual searches, {name}", first_overlaps=percent(own > 0), at_iou_50=percent(own >= 0.5))
+    is_visual = is_present & (kinds != "speech")
+    visual = list(itertools.compress(asked, is_visual))
+    by_picture = [library.search(search.query, 1, in_="picture")[0] for search in visual]
+    report(f"{half}, visual searches, all tracks", **first_hit_figures(ious[is_visual]))
+    report(f"{half}, visual searches, the picture alone", **first_hit_figures(ious_of(by_picture, visual)))
 
+
+def reliability(library: Library, half: str) -> None:
+    """How often the first three hits are right, by their score, among all videos and among a few."""
     random = np.random.default_rng(0)
-    few = [[v for v in HALVES[half] if random.random() < 0.15 or v in [t.video for t in s.truth[:1]]] for s in asked]
-    reliability(f"{half}, all videos", asked, [library.search(search.query, 3) for search in asked])
-    reliability(
-        f"{half}, a few videos", asked, [library.search(s.query, 3, folders=v) for s, v in zip(asked, few, strict=True)]
-    )
+    judged: dict[str, list[tuple[float, bool]]] = {"all videos": [], "a few videos": []}
+    for search in searches(half):
+        true_videos = [span.video for span in search.truth[:1]]
+        few = [video for video in HALVES[half] if random.random() < 0.15 or video in true_videos]
+        for name, folders in (("all videos", ()), ("a few videos", few)):
+            hits = library.search(search.query, 3, folders=folders)
+            judged[name] += [(hit.score, span_of(hit).is_right(search.truth)) for hit in hits]
 
-
-def reliability(name: str, asked: list[Search], lists: list[list[Hit]]) -> None:
-    """Of the first three hits."""
-    pairs = [(hit.score, span(hit).is_right(s.truth)) for s, hits in zip(asked, lists, strict=True) for hit in hits]
-    scores, right = np.array(pairs).T
-    for low, high in itertools.pairwise(BINS):
-        if (own := (scores > low) & (scores <= high)).any():
-            figures = {"hits": own.sum(), "mean_score": percent(scores[own]), "right": percent(right[own])}
-            report(f"{name}, scores from {low} to {high}", **figures)
+    for name, pairs in judged.items():
+        scores, is_right = np.array(pairs).T
+        for low, high in itertools.pairwise(SCORE_BINS):
+            in_bin = (low < scores) & (scores <= high)
+            if in_bin.any():
+                figures = {"mean_score": percent(scores[in_bin]), "right": percent(is_right[in_bin])}
+                report(f"{half}, {name}, scores from {low} to {high}", hits=in_bin.sum(), **figures)
 
 
 def within_videos(work: Path, name: str) -> None:
     """Beside the share of the video that does best on these very queries, and beside a sample a second."""
-    asked, ious = published(name), {}
+    asked = published(name)
     videos = [search.truth[0].video for search in asked]
-    for sampling in ("shots", "clips"):
-        (library := Library(work / "workspace", overrides={"video.sampling": sampling})).add(*set(videos))
-        hits = [library.search(s.query, 1, folders=video)[0] for s, video in zip(asked, videos, strict=True)]
-        ious[sampling] = np.array([span(hit).iou(search.truth) for hit, search in zip(hits, asked, strict=True)])
-    guesses = [
-        [
-            Span(hit.video, a * hit.duration_s, b * hit.duration_s).iou(s.truth)
-            for hit, s in zip(hits, asked, strict=True)
-        ]
-        for a, b in itertools.combinations(np.linspace(0, 1, 21), 2)
-    ]
-    guess = np.array(max(guesses, key=np.mean))
-    for part, own in (("all", [True] * len(videos)), ("report", [video in HALVES["report"] for video in videos])):
-        report(
-            f"{name}, {part}, mean IoU", queries=sum(own), ours=percent(ious["shots"][own]), guess=percent(guess[own])
-        )
-    for other, theirs in (("the guess", guess), ("a sample a second", ious["clips"])):
-        report(f"{name}, less {other}", **paired(ious["shots"] - theirs, videos))
+
+    def first_hits(sampling: str) -> list[Hit]:
+        library = Library(work / "workspace", overrides={"video.sampling": sampling})
+        library.add(*set(videos))
+        return [library.search(search.query, 1, folders=search.truth[0].video)[0] for search in asked]
+
+    hits = first_hits("shots")
+    ours = ious_of(hits, asked)
+
+    def guess_ious(start_share: float, end_share: float) -> np.ndarray:
+        spans = [Span(hit.video, start_share * hit.duration_s, end_share * hit.duration_s) for hit in hits]
+        return np.array([span.iou(search.truth) for span, search in zip(spans, asked, strict=True)])
+
+    guess = max(itertools.starmap(guess_ious, itertools.combinations(np.linspace(0, 1, 21), 2)), key=np.mean)
+    groups = {"all": [True] * len(videos), "report": [video in HALVES["report"] for video in videos]}
+    for title, group in groups.items():
+        report(f"{name}, {title}, mean IoU", queries=sum(group), ours=percent(ours[group]), guess=percent(guess[group]))
+    report(f"{name}, less the guess", **paired(ours - guess, videos))
+    report(f"{name}, less a sample a second", **paired(ours - ious_of(first_hits("clips"), asked), videos))
 
 
 def paired(differences: np.ndarray, videos: list[Path]) -> dict[str, float]:
     """The mean, and its 95% interval from resampling videos."""
-    numbers = np.unique(list(map(str, videos)), return_inverse=True)[1]
-    sums, counts = np.bincount(numbers, differences), np.bincount(numbers)
+    _, video_numbers = np.unique(list(map(str, videos)), return_inverse=True)
+    sums = np.bincount(video_numbers, differences)
+    counts = np.bincount(video_numbers)
     draws = np.random.default_rng(0).integers(len(sums), size=(2000, len(sums)))
-    low, high = 100 * np.quantile(sums[draws].sum(1) / counts[draws].sum(1), [0.025, 0.975])
+    low, high = 100 * np.quantile(sums[draws].sum(axis=1) / counts[draws].sum(axis=1), [0.025, 0.975])
     return {"mean": percent(differences), "low": low, "high": high}
 
 
 def reels(work: Path) -> None:
     asked = published("reels/val")
-    (library := Library(work / "workspace")).add(*{search.truth[0].video for search in asked})
-    right = np.array([span(library.search(search.query, 1)[0]).iou(search.truth) >= 0.5 for search in asked])
-    ordered = np.array([search.kind == "ordered" for search in asked])
-    report("reels, top hit right", all=percent(right), ordered=percent(right[ordered]), single=percent(right[~ordered]))
+    library = Library(work / "workspace")
+    library.add(*{search.truth[0].video for search in asked})
+    is_right = ious_of([library.search(search.query, 1)[0] for search in asked], asked) >= 0.5
+    is_ordered = np.array([search.kind == "ordered" for search in asked])
+    figures = {"ordered": percent(is_right[is_ordered]), "single": percent(is_right[~is_ordered])}
+    report("reels, top hit right", all=percent(is_right), **figures)
 
 
-def span(hit: Hit) -> Span:
+def first_hit_figures(ious: np.ndarray) -> dict[str, float]:
+    return {"first_overlaps": percent(ious > 0), "first_at_iou_50": percent(ious >= 0.5)}
+
+
+def ious_of(hits: list[Hit], asked: list[Search]) -> np.ndarray:
+    """Of one hit for each search."""
+    return np.array([span_of(hit).iou(search.truth) for hit, search in zip(hits, asked, strict=True)])
+
+
+def span_of(hit: Hit) -> Span:
     return Span(hit.video, hit.start_s, hit.end_s)
 
 

@@ -135,6 +135,8 @@ def _print_hit(rank: int, hit: "Hit") -> None:
         marks.append("+".join(hit.matched))
     if hit.weak:
         marks.append("weak")
+    if hit.missing:
+        marks.append(f"missing: {plain(', '.join(hit.missing))}")
     if hit.offline:
         marks.append("offline")
     print(f"{rank}. {plain(hit.video)}  {_span(hit.start_s, hit.end_s)}  {'  '.join(marks)}")

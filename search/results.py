@@ -28,6 +28,8 @@ class Hit:
     """The lines that support it, by their track."""
     matched: list[str]
     """The tracks that support it, such as `picture`, `speech` or `text`."""
+    missing: list[str]
+    """Words of the query that nothing in it supports. Only a few words of each event are checked."""
     copies: list[Path]
     """Other files with the same content."""
     offline: bool

@@ -108,6 +108,7 @@ class Snapshot:
             on_screen=moment.lines.get("text", []),
             lines={track: lines for track, lines in moment.lines.items() if lines},
             matched=moment.matched,
+            missing=moment.missing,
             copies=[other.path for other in others if other.file.presence <= shown.file.presence],
             offline=shown.file.presence == Presence.OFFLINE,
             relevance=moment.relevance,

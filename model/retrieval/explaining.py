@@ -27,10 +27,12 @@ def explain(candidate: Candidate) -> Moment:
     matched = [track for track in supports if supports[track].any()]
 
     lines = {}
+    has_no_line = np.ones(len(texts), bool)
     instants_s = evidence.picture.best_instants_s(texts, parts_s)
     for track, passages in evidence.passages.items():
         if track in matched:
             lines[track] = passages.lines_of(best_passages[track][supports[track]])
+        has_no_line &= ~supports[track]
         middles_s = passages.times_s[best_passages[track]].mean(axis=1).clip(parts_s[:, 0], parts_s[:, 1])
         instants_s = np.where(log_odds[track] > log_odds[PICTURE], middles_s, instants_s)
 
@@ -47,6 +49,7 @@ def explain(candidate: Candidate) -> Moment:
         events=_events(candidate, instants_s, start_s, end_s),
         lines=lines,
         matched=matched,
+        missing=evidence.picture.missing_words(texts[has_no_line], parts_s[has_no_line]),
         relevance=generator.relevance,
     )
 

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass, field
 
-EVIDENCE = ("picture", "speech", "text")  # TRANSITIONAL
-
 WEAK_BELOW = 0.25
 """A hit with a lower score is weak. It is under a half, since to miss a right hit is worse than to see a wrong one."""
 SHORTEST_S = 0.25
@@ -43,5 +41,7 @@ class Moment:
     """The lines that support it, by the name of their track. A track that has none is left out."""
     matched: list[str]
     """The names of the tracks that support it."""
+    missing: list[str]
+    """Words of the query that nothing in it supports. Only a few words of each event are checked."""
     relevance: list[tuple[float, float]] = field(repr=False)
     """Around the moment: seconds, and how well the video matches there, from 0 to 1."""

@@ -5,6 +5,7 @@ start and end of the part of a moment that is meant to show each of them.
 """
 
 import functools
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -22,6 +23,10 @@ POOLING_TEMPERATURE = 0.03
 TOP_FRAMES_TEMPERATURE = 0.01
 """Softmax temperature for pooling the library's best frames, and for ranking a text among the negative prompts."""
 NEAREST_NEGATIVES = 5
+HARMLESS_GAIN = -0.005
+"""A word's gain is how much it raises its text's cosine to a span. A lower one than this lowers the span's score."""
+MISSING_GAIN = -0.015
+"""A word with a lower gain is named as missing."""
 CLIP_PRIOR_DISCOUNT = 0.4
 """One clip shows mostly its own place and people, so its cosines count this much of what a storyboard's do."""
 LIKENESS_TEMPERATURE = 0.05
@@ -143,6 +148,16 @@ class PictureScorer:
         best_frames = self._best_frames(texts, self._seconds_inside(parts_s))
         return self.frames.middles_s[best_frames].clip(parts_s[..., 0], parts_s[..., 1])
 
+    def missing_words(self, texts: np.ndarray, parts_s: np.ndarray) -> list[str]:
+        """The words that the frames of one moment's (texts, 2) parts speak against, in the query's order."""
+        if not self.context.uses_picture:
+            return []
+        seconds_inside = self._seconds_inside(parts_s)
+        pooled = self._pooled(texts, seconds_inside, self._best_frames(texts, seconds_inside))
+        is_missing = (self._word_gains(texts, pooled) < MISSING_GAIN).any(axis=0)
+        words = [ablation.word for ablation in itertools.compress(self._query.ablations, is_missing)]
+        return list(dict.fromkeys(words))
+
     def misplacement(self, texts: np.ndarray | int, parts_s: np.ndarray) -> np.ndarray:
         """The share of the video between each part and the start or end at which its text says that it lies."""
         places = self._query.places[texts]
@@ -151,21 +166,29 @@ class PictureScorer:
         return np.where(places == Place.START, share_before, 0) + np.where(places == Place.END, share_after, 0)
 
     def _text_features(self, texts: np.ndarray, seconds_inside: np.ndarray, best_frames: np.ndarray) -> Features:
-        seconds_inside = seconds_inside.astype(np.float32)
-        # Each part becomes one vector, to which the frames that fit its text add most.
-        best_cosines = self._text_curves[texts, best_frames]
-        below_best = (self._text_curves[texts] - best_cosines[..., None]).clip(max=0)
-        pooled = unit((seconds_inside * np.exp(below_best / POOLING_TEMPERATURE)) @ self.vectors)
+        pooled = self._pooled(texts, seconds_inside, best_frames)
+        weakest_word = self._word_gains(texts, pooled).min(axis=-1, initial=HARMLESS_GAIN)
         # The mean of unit vectors is shorter the more they differ.
         mean_length = np.linalg.norm(seconds_inside @ self.vectors, axis=-1) / seconds_inside.sum(axis=-1).clip(1e-9)
         return {
             "bias": 1.0,
             "frames": (pooled * self._query.vectors[texts]).sum(axis=-1),
             "negative prompts": _mean_of_nearest(self.context.negative_cosines(pooled)),
+            "weakest word": weakest_word - HARMLESS_GAIN,
             "variety": 1 - mean_length,
             "reported": self._query.reports_speech[texts],
             **{name: values[texts] for name, values in self.context.top_frame_features.items()},
         }
+
+    def _pooled(self, texts: np.ndarray, seconds_inside: np.ndarray, best_frames: np.ndarray) -> np.ndarray:
+        """(..., texts, width): each part as one vector, to which the frames that fit its text add most."""
+        best_cosines = self._text_curves[texts, best_frames]
+        below_best = (self._text_curves[texts] - best_cosines[..., None]).clip(max=0)
+        return unit((seconds_inside * np.exp(below_best / POOLING_TEMPERATURE)) @ self.vectors)
+
+    def _word_gains(self, texts: np.ndarray, pooled: np.ndarray) -> np.ndarray:
+        """(..., texts, ablations): how much each word raises its text's cosine. It is infinite for another text's."""
+        return np.where(self._query.holds_word[texts], pooled @ self._query.word_vectors.T, np.inf)
 
     def _example_features(self, best_frames: np.ndarray) -> Features:
         return {"bias": 1.0, "best frame": self._example_curve[best_frames]}
@@ -173,11 +196,13 @@ class PictureScorer:
     def _seconds_inside(self, parts_s: np.ndarray) -> np.ndarray:
         """(..., texts, frames): how much of each frame's time lies in each part."""
         edges_s = self.frames.edges_s
-        return (np.minimum(parts_s[..., 1:], edges_s[1:]) - np.maximum(parts_s[..., :1], edges_s[:-1])).clip(0)
+        shared_s = np.minimum(parts_s[..., 1:], edges_s[1:]) - np.maximum(parts_s[..., :1], edges_s[:-1])
+        return shared_s.clip(0).astype(np.float32)
 
     def _best_frames(self, texts: np.ndarray, seconds_inside: np.ndarray) -> np.ndarray:
         # A frame belongs to a part if half of its time lies there, or if no other frame has more time there.
-        enough_s = np.minimum(np.diff(self.frames.edges_s) / 2, seconds_inside.max(axis=-1, keepdims=True))
+        half_s = np.diff(self.frames.edges_s).astype(np.float32) / 2
+        enough_s = np.minimum(half_s, seconds_inside.max(axis=-1, keepdims=True))
         curves = self._example_curve if self._query.has_example else self._text_curves[texts]
         return np.where(seconds_inside >= enough_s, curves, -np.inf).argmax(axis=-1)
 

@@ -1,7 +1,9 @@
 """A query with its vectors, as the Retriever takes it."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,9 +20,18 @@ MODALITY_GAP = 0.5
 """A picture's cosine to any text is lower than this, and that of a storyboard to its own query is higher."""
 
 
+class Ablation(NamedTuple):
+    """An event's text with one word left out. Frames support the word if they fit the text better with it."""
+
+    event: int
+    """The event's number among the query's texts."""
+    word: str
+    text: str
+
+
 @dataclass(frozen=True, eq=False)
 class EmbeddedQuery:
-    """The arrays among its properties have one entry for each of `texts`."""
+    """Unless they say otherwise, the arrays among its properties have one entry for each of `texts`."""
 
     text: str
     """Empty if there is only an example to go by."""
@@ -31,6 +42,9 @@ class EmbeddedQuery:
     """Whether the prior is a picture or a clip that the moment must look like."""
     timing: Timing | None = None
     """The lengths and places of annotated moments like it, if its prior was retrieved."""
+    ablations: Sequence[Ablation] = ()
+    ablation_vectors: np.ndarray | None = None
+    """Of the texts of `ablations`, from the picture encoder."""
 
     @property
     def texts(self) -> list[str]:
@@ -54,6 +68,19 @@ class EmbeddedQuery:
     def prior(self) -> np.ndarray | None:
         """(steps, width)"""
         return None if self.arrays.prior is None else self.arrays.prior.astype(np.float32)
+
+    @functools.cached_property
+    def word_vectors(self) -> np.ndarray:
+        """(ablations, width): what each word adds to the vector of its event."""
+        with_word = self.vectors[[ablation.event for ablation in self.ablations]]
+        return with_word if self.ablation_vectors is None else with_word - self.ablation_vectors
+
+    @functools.cached_property
+    def holds_word(self) -> np.ndarray:
+        """(texts, ablations): whether each word is one of each text's. The whole query holds them all."""
+        events = np.array([ablation.event for ablation in self.ablations], int)
+        texts = np.arange(len(self.texts))[:, None]
+        return (texts == events) | (texts == WHOLE_QUERY)
 
     @functools.cached_property
     def has_clip_prior(self) -> bool:

@@ -21,6 +21,7 @@ from ..priors.embed_priors import file_prior, storyboards
 from ..priors.render import Render
 from ..priors.sources import check_searchable, rendered_prior
 from ..text.embed_text import embed_texts, query_texts
+from .ablations import ablations_of, weighs_words
 
 
 def embed_query(
@@ -41,7 +42,9 @@ def embed_query(
     if settings.prior.is_rendered and not like:
         Render(settings, workspace).check()
         prior = rendered_prior(_render_prompt(text, events, settings, workspace), settings, workspace)
-    embedded = next(embed_texts([(texts, True, has_lines)], settings, workspace))
+    ablations = ablations_of(texts[1:]) if weighs_words(settings) else []
+    ablated_texts = [ablation.text for ablation in ablations]
+    embedded, ablated = embed_texts([(texts, True, has_lines), (ablated_texts, False, False)], settings, workspace)
     if like:
         prior = _example_prior(like, settings, workspace)
     elif settings.prior.source == "storyboard":
@@ -56,7 +59,9 @@ def embed_query(
         sentences=sentences.astype(np.float16),
         prior=None if prior is None else prior.astype(np.float16),
     )
-    return EmbeddedQuery(text, texts[1:], arrays, has_example=like is not None)
+    return EmbeddedQuery(
+        text, texts[1:], arrays, has_example=like is not None, ablations=ablations, ablation_vectors=ablated.vectors
+    )
 
 
 def _ask_language_model(stage: LanguageStage, function: Callable[[Any], Any], input: Any) -> Any:

@@ -19,7 +19,7 @@ from mamba_vmr.model.retrieval.footage import Footage, Frames, Lines
 from mamba_vmr.model.retrieval.hits import TimedText
 from mamba_vmr.model.retrieval.index import Index
 from mamba_vmr.model.retrieval.matching import SPOKEN, WRITTEN, LineMatching
-from mamba_vmr.model.retrieval.query import EmbeddedQuery
+from mamba_vmr.model.retrieval.query import Ablation, EmbeddedQuery
 from mamba_vmr.model.retrieval.retriever import Retriever
 
 THINGS = np.eye(128)
@@ -118,6 +118,39 @@ def test_an_event_may_be_said_and_one_without_evidence_makes_the_hit_weak():
     ]
     hits = search(film, query_for(5, 2, texts=texts), 10)
     assert all(hit.weak for hit in hits) and [event.found for event in hits[0].events] == [True, False]
+
+
+def white_horse():
+    """Thing 1 is a horse, and thing 2 is white."""
+    query = query_for(1, texts=["a white horse"])
+    both = unit(TEXT + 0.22 * THINGS[1] + 0.12 * THINGS[2] + 0.02 * FRAME)
+    arrays = dataclasses.replace(query.arrays, texts=np.stack([both, both, query.arrays.texts[-1]]), prior=both[None])
+    ablations = [Ablation(1, "white", "a horse"), Ablation(1, "horse", "a white")]
+    vectors = np.stack([described(1), described(2, 0.12)])
+    return dataclasses.replace(query, arrays=arrays, ablations=ablations, ablation_vectors=vectors)
+
+
+def horse(whiteness, **tracks):
+    footage = video(*filler(2), (1, 5), *filler(2), **tracks)
+    footage.picture.vectors[10:15] = unit(FRAME + 1.3 * THINGS[1] + whiteness * THINGS[2])
+    return footage
+
+
+def test_a_near_miss_is_weak_and_names_the_word_that_it_lacks():
+    query = white_horse()
+    (unchecked,) = search([horse(-0.5)], dataclasses.replace(query, ablations=[], ablation_vectors=None), 1)
+    (brown,), (white,) = search([horse(-0.5)], query, 1), search([horse(0.5)], query, 1)
+    assert places([unchecked]) == places([brown]) == places([white]) == [(0, 10, 15)]
+    assert [(hit.weak, hit.missing) for hit in (unchecked, brown, white)] == [
+        (False, []),
+        (True, ["white"]),
+        (False, []),
+    ]
+
+
+def test_no_word_is_missing_from_an_event_that_is_said():
+    (hit,) = search([horse(-0.5, speech=lines(("A white horse!", 1, 0.95, 10, 15)))], white_horse(), 1)
+    assert (hit.weak, hit.missing, "speech" in hit.matched) == (False, [], True)
 
 
 def test_a_hits_best_instant_is_its_best_frame_or_line():

@@ -238,9 +238,8 @@ def test_the_command_prints_json_and_exports_clips_without_replacing_any(built, 
         tmp_path / "clips",
     ]
     (hit,) = json.loads(command(*line, "--json").stdout)
-    assert (
-        " ".join(hit) == "video start_s end_s at_s score weak events subtitles on_screen lines matched copies offline"
-    )
+    keys = "video start_s end_s at_s score weak events subtitles on_screen lines matched missing copies offline"
+    assert " ".join(hit) == keys
     assert "\\x1b[31m it's.mp4" in command(*line).stdout
     clips = list((tmp_path / "clips").iterdir())
     with av.open(str(clips[0])) as container:

@@ -5,23 +5,27 @@ import pytest
 from mamba_vmr.model.retrieval import calibration
 from mamba_vmr.model.retrieval.words import WordIndex
 from mamba_vmr.search import Library
+from mamba_vmr.search.settings import ENCODER
 from mamba_vmr.tasks.pipeline.predict import prediction_pipeline, write_predictions
+from mamba_vmr.tasks.retrieval.ablations import ablations_of
 from support.projects import computed
 
 ZERO_SHOT = "model.preset=zero-shot"
 
 
-@pytest.mark.parametrize("preset", ["zero-shot", "default"])
-def test_the_corpus_answers_of_predict_are_the_hits_of_search(built, preset, tmp_path):
+@pytest.mark.parametrize(
+    ("preset", "overrides"), [("zero-shot", []), ("default", []), ("zero-shot", [f"encoder.model={ENCODER}"])]
+)
+def test_the_corpus_answers_of_predict_are_the_hits_of_search(built, preset, overrides, tmp_path):
     checkpoint = built.run().checkpoint if preset == "default" else None
-    settings = built.settings(f"model.preset={preset}")
+    settings = built.settings(f"model.preset={preset}", *overrides)
     pipeline = prediction_pipeline(settings, built.workspace, "train", out := tmp_path / "answers.json")
     pipeline.run()
     write_predictions(pipeline, "train", "tvr", out)
     answers = json.loads(out.read_text())
     names = list(answers["video2idx"])
 
-    same = {"encoder.model": settings.encoder.model}
+    same = {"encoder.model": settings.encoder.model, "video.sampling": settings.video.sampling}
     library = Library(built.location, checkpoint=checkpoint, overrides=same)
     library.add(*(built.folder / f"videos/{name}.mp4" for name in names))
     assert len(names) == 3
@@ -59,3 +63,29 @@ def test_an_answer_in_one_video_does_not_depend_on_the_lines_of_the_others_in_it
     built.run(ZERO_SHOT, "evaluation.corpus=false", 'evaluation.splits=["train"]')
     lines_by_video = built.sql("SELECT count(*) FROM subtitles GROUP BY video_id")
     assert line_counts and line_counts <= {count for (count,) in lines_by_video}
+
+
+@pytest.mark.parametrize(
+    ("events", "expected"),
+    [
+        (["a white horse"], [(1, "white", "a horse"), (1, "horse", "a white")]),
+        (["a dog"], []),
+        ([""], []),
+        (['a sign that reads "no entry"'], []),
+        (["a robot", "she is waving a flag"], [(2, "waving", "she is a flag"), (2, "flag", "she is waving a")]),
+    ],
+)
+def test_content_words_are_left_out_one_at_a_time(events, expected):
+    assert ablations_of(events) == expected
+
+
+def test_of_a_long_event_its_colours_numbers_and_last_words_are_checked():
+    ablations = ablations_of(["six people in red coats sit at a table on the patio"])
+    assert [ablation.word for ablation in ablations] == ["six", "red", "patio"]
+
+
+def test_a_real_near_miss_scores_lower_than_the_truth_and_names_its_wrong_word(data, tmp_path):
+    library = Library(tmp_path, workers=0)
+    library.add(data / "takes/videos/t11.mp4")
+    (true,), (near,) = (library.search(f"figure skater in a {colour} dress", 1) for colour in ("red", "blue"))
+    assert (true.weak, true.missing, near.weak, near.missing) == (False, [], True, ["blue"])

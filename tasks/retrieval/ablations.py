@@ -1,0 +1,53 @@
+"""Chooses the words of a query that must each have evidence of their own, and leaves them out one at a time."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from ...base.quotes import quoted
+from ...model.retrieval.calibration import Calibration
+from ...model.retrieval.query import Ablation, EmbeddedQuery
+from ...storage.workspace import Workspace
+from ..engine.encoders import picture_encoder
+from ..engine.settings import Settings
+from ..language.verbs import AUXILIARIES, Word, parse
+
+WORDS_OF_A_LONE_EVENT = 3
+"""Each word costs one more pass through the text encoder. With this many, a search takes about twice as long."""
+WORDS_OF_A_CHAINED_EVENT = 2
+MODIFIER_TAGS = ("JJ", "CD")
+"""Penn Treebank tags, or their beginnings: adjectives and numbers."""
+CONTENT_TAGS = (*MODIFIER_TAGS, "NN", "VB")
+
+
+def weighs_words(settings: Settings) -> bool:
+    """Whether the encoder's calibration has a use for ablations."""
+    return "weakest word" in Calibration.of(settings.encoder.model).weights["picture"]
+
+
+def ablations_of(events: Sequence[str]) -> list[Ablation]:
+    """In the order of the events, and of the words in each."""
+    count = WORDS_OF_A_LONE_EVENT if len(events) == 1 else WORDS_OF_A_CHAINED_EVENT
+    ablations = []
+    for number, event in enumerate(events, start=1):
+        if quoted(event):  # Words in quotes are never sought in the picture.
+            continue
+        words = [word for word in parse(event) if word.tag.startswith(CONTENT_TAGS) and word.lower not in AUXILIARIES]
+        if len(words) < 2:  # A lone word is the event itself.
+            continue
+        chosen = sorted(words, key=_priority)[:count]
+        for word in sorted(chosen, key=lambda word: word.start):
+            rest = " ".join((event[: word.start] + event[word.end :]).split())
+            ablations.append(Ablation(number, word.text, rest))
+    return ablations
+
+
+def with_ablations(query: EmbeddedQuery, settings: Settings, workspace: Workspace) -> EmbeddedQuery:
+    """For a query whose other vectors come from stored rows."""
+    ablations = ablations_of(query.events)
+    vectors = picture_encoder(settings, workspace).embed_texts([ablation.text for ablation in ablations])
+    return dataclasses.replace(query, ablations=ablations, ablation_vectors=vectors)
+
+
+def _priority(word: Word) -> tuple[bool, int]:
+    """Colours and numbers come first, then later words. The subject, which comes early, is what a near miss has."""
+    return not word.tag.startswith(MODIFIER_TAGS), -word.start
