@@ -20,7 +20,7 @@ from .index import Index
 from .matching import PICTURE
 from .pictures import EXAMPLE_GAIN, SearchContext
 from .query import NEUTRAL_SHARE, WHOLE_QUERY, EmbeddedQuery
-from .windows import Window, WindowFinder
+from .windows import SHORTLISTS_PER_MATCH, WindowFinder
 
 if TYPE_CHECKING:
     from ..network.moments import MomentModel
@@ -117,25 +117,26 @@ class Retriever:
         self, index: Index, query: EmbeddedQuery, within: np.ndarray | None, tracks: Collection[str], distinct: bool
     ) -> Iterator[list[Candidate]]:
         """The candidates of `shortlist` windows at a time."""
+        model = self.model if PICTURE in tracks else None
         windows = iter(WindowFinder(index, query, self._probe(query), within, tracks))
-        searched_s = float(index.durations_s.sum() if within is None else index.durations_s[within].sum())
+        first_count = self.shortlist * SHORTLISTS_PER_MATCH if model else self.shortlist
+        first_windows = list(itertools.islice(windows, first_count))
+        windows = itertools.chain(first_windows, windows)
+        context = SearchContext(
+            query,
+            self.calibration,
+            searched_s=float(index.durations_s.sum() if within is None else index.durations_s[within].sum()),
+            uses_picture=model.inputs.clip_space if model else PICTURE in tracks,
+            prior_share=self.prior_share if query.text else 1.0,
+            best_windows=[window.footage.picture for window in first_windows],
+        )
+        if model:
+            from .trained import network_candidates
 
-        def start(first_count: int, uses_picture: bool) -> tuple[SearchContext, Iterator[Window]]:
-            first_windows = list(itertools.islice(windows, first_count))
-            best_frames = [window.footage.picture for window in first_windows]
-            prior_share = self.prior_share if query.text else 1.0
-            context = SearchContext(query, self.calibration, searched_s, uses_picture, prior_share, best_frames)
-            return context, itertools.chain(first_windows, windows)
-
-        if self.model and PICTURE in tracks:
-            from .trained import SHORTLISTS_PER_MATCH, network_candidates
-
-            context, remaining = start(SHORTLISTS_PER_MATCH * self.shortlist, self.model.inputs.clip_space)
-            yield from network_candidates(self.model, context, remaining, self.shortlist, distinct)
+            yield from network_candidates(model, context, windows, self.shortlist, distinct)
             return
 
-        context, remaining = start(self.shortlist, PICTURE in tracks)
-        while shortlisted := list(itertools.islice(remaining, self.shortlist)):
+        while shortlisted := list(itertools.islice(windows, self.shortlist)):
             batch = []
             for window in shortlisted:
                 for generator in Evidence(context, window).generators():

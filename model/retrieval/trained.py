@@ -15,10 +15,8 @@ from .calibration import log_sigmoid
 from .candidates import ALTERNATIVES, Candidate, CandidateGenerator, Evidence, Source
 from .pictures import SearchContext
 from .query import WHOLE_QUERY
-from .windows import Window
+from .windows import SHORTLISTS_PER_MATCH, Window
 
-SHORTLISTS_PER_MATCH = 10
-"""The matcher orders this many shortlists of windows at a time."""
 DISTINCT_SPANS = 20
 """The spans that the network proposes in a window, when only distinct moments are wanted."""
 CONFIDENCE_WEIGHT = 2

@@ -22,6 +22,8 @@ COSINE_TOLERANCE = 0.03
 """A frame whose cosine is no further below the best frame's may belong to the same moment."""
 FIRST_COUNT = 200
 """The neighbours that each track is asked for at first."""
+SHORTLISTS_PER_MATCH = 10
+"""A checkpoint's matcher orders this many shortlists of windows at a time."""
 
 COMMON_NATS = 4.0
 """Words that carry this little information, as "dog" does, are in any song. To share them counts for nothing."""
