@@ -60,7 +60,8 @@ class Passages:
         shared_s = np.minimum(end_s, part_end_s) - np.maximum(start_s, part_start_s)
         shorter_s = np.minimum(end_s - start_s, part_end_s - part_start_s)
         is_line_during = shared_s >= shorter_s / 2
-        return self._best_of(texts, is_line_during[..., self._members].all(axis=-1))
+        is_passage_during = np.asarray(is_line_during[..., self._members].all(axis=-1))
+        return self._best_of(texts, is_passage_during)
 
     def lines_of(self, passages: np.ndarray) -> list[TimedText]:
         """Each line once, in the track's order."""

@@ -154,7 +154,7 @@ class PictureScorer:
             return []
         seconds_inside = self._seconds_inside(parts_s)
         pooled = self._pooled(texts, seconds_inside, self._best_frames(texts, seconds_inside))
-        is_missing = (self._word_gains(texts, pooled) < MISSING_GAIN).any(axis=0)
+        is_missing = self._word_gains(texts, pooled).min(axis=0, initial=np.inf) < MISSING_GAIN
         words = [ablation.word for ablation in itertools.compress(self._query.ablations, is_missing)]
         return list(dict.fromkeys(words))
 

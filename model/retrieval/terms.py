@@ -37,10 +37,12 @@ def pieces(text: str) -> list[str]:
         ends_in_spoken_number = longer_number is not None or word in DIGITS_OF
         if longer_number is not None:
             result[-1] = longer_number
-        elif word in DIGITS_OF and result[-1:] == ["double"]:
+        elif word not in DIGITS_OF:
+            result += re.findall(r"\d+|\D+", word)
+        elif result[-1:] == ["double"]:
             result[-1] = DIGITS_OF[word] * 2
         else:
-            result += re.findall(r"\d+|\D+", DIGITS_OF.get(word, word))
+            result.append(DIGITS_OF[word])
     return result
 
 
