@@ -36,7 +36,7 @@ class Recipe(NamedTuple):
 
 RECIPES = {
     ENCODER: Recipe(0.0, 0.04, {"searches": 3, "uncut": 2, "activitynet": 1.5, "reels": 1.5}),
-    FALLBACK_ENCODER: Recipe(0.3, 0.25, {"uncut": 0.5, "activitynet": 0.4, "reels": 4, "charades": 8}),
+    FALLBACK_ENCODER: Recipe(0.3, 0.25, {"uncut": 0.5, "reels": 4, "charades": 8}),
 }
 TUTORIALS = 20
 ABSENT_WEIGHT = 6

@@ -15,7 +15,11 @@ from .hits import SHORTEST_S
 MOST_BOUNDARIES = 48
 """However long a window is, its frames give no more places than this for a span to begin or end."""
 TYPICAL_SPAN_S = 6.0
+FULL_ACTION_S = 10.0
+"""In a take, a shorter span may hold only part of an action. A longer one gains nothing, or it would never end."""
 TYPICAL_WINDOW_S = 60
+LONGEST_FITTED_S = 256
+"""A longer window favours longer spans, but no more than one of this length does. Few longer ones were fitted."""
 TYPICAL_WORDS = 8
 FULL_CHANGE = 0.3
 """The cosine distance between two unrelated shots."""
@@ -132,9 +136,9 @@ class Spans:
         log_length = np.log(self.length_s)
         return {
             "length": log_length,
-            "length in a take": log_length * self._continuity,
+            "brevity in a take": np.log(FULL_ACTION_S / self.length_s).clip(0) * self._continuity,
             "unusual length": np.abs(log_length - np.log(TYPICAL_SPAN_S)),
-            "length by duration": log_length * np.log(window_s / TYPICAL_WINDOW_S),
+            "length by duration": log_length * np.log(min(window_s, LONGEST_FITTED_S) / TYPICAL_WINDOW_S),
             "share of the window": self.length_s / window_s,
             "at a change": change[:, None] + change,
             "between cuts": between_cuts,

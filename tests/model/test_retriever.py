@@ -13,7 +13,7 @@ from mamba_vmr.model.network.config import Inputs, NetworkConfig
 from mamba_vmr.model.network.moments import MomentModel
 from mamba_vmr.model.retrieval import batches
 from mamba_vmr.model.retrieval.arrays import QueryArrays
-from mamba_vmr.model.retrieval.calibration import Calibration
+from mamba_vmr.model.retrieval.calibration import FALLBACK_ENCODER, Calibration
 from mamba_vmr.model.retrieval.cues import stated_place
 from mamba_vmr.model.retrieval.footage import Footage, Frames, Lines
 from mamba_vmr.model.retrieval.hits import TimedText
@@ -96,6 +96,16 @@ def test_a_long_moment_is_found_whole(start_s, end_s, duration_s, has_cuts):
     if not has_cuts:
         footage = Footage(Frames.even(footage.picture.vectors, 1.0, duration_s))
     assert places(search([footage], query_for(1), 1)) == [(0, start_s, end_s)]
+
+
+@pytest.mark.parametrize("encoder", ["timm/ViT-B-16-SigLIP2", FALLBACK_ENCODER])
+@pytest.mark.parametrize("duration_s", [240, 3600])
+def test_a_brief_faint_match_in_a_long_still_take_is_not_answered_with_the_whole_take(encoder, duration_s):
+    vectors = np.tile(unit(FRAME + THINGS[2]), (duration_s, 1))
+    vectors[100:108] = unit(FRAME + THINGS[2] + 0.19 * THINGS[1])
+    calibration = dataclasses.replace(RETRIEVER.calibration, weights=Calibration.of(encoder).weights)
+    (hit,) = search([Footage(Frames.even(vectors, 1.0, duration_s))], query_for(1), 1, Retriever(calibration))
+    assert hit.start_s <= 104 <= hit.end_s < hit.start_s + 80
 
 
 def test_events_are_found_in_their_order_and_each_gets_its_part():
