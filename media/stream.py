@@ -39,14 +39,19 @@ QUICK_H264 = {"preset": "ultrafast", "tune": "zerolatency", "crf": "23", "g": "5
 DECODING_LEAD_S = 600
 """No frame may be shown before it is decoded, so decoding times are this much earlier. The muxer takes it out again."""
 MUXER = {
-    "movflags": "empty_moov+default_base_moof+frag_discont+negative_cts_offsets+skip_trailer",
-    "frag_duration": "250000",
+    "movflags": "empty_moov+default_base_moof+frag_discont+frag_keyframe+negative_cts_offsets+skip_trailer",
+    "min_frag_duration": "200000",
+    "frag_size": str(32 * 2**20),
     "use_editlist": "0",
     "avoid_negative_ts": "disabled",
     "flush_packets": "1",
     # The packets are in order already. By default FFmpeg would hold the sound back until it has 10 s of picture.
     "max_interleave_delta": "1",
 }
+TRANSCODED_FRAGMENT_S = 0.25
+REMUXED_FRAGMENT_S = 12
+"""The longest that a fragment gets. A remuxed one ends at a key frame if it can, because Firefox shows the wrong
+frames where they are reordered across two fragments."""
 
 
 class Stream:
@@ -72,7 +77,9 @@ class Stream:
     def chunks(self, start_s: float) -> Generator[bytes, None, None]:
         """From `start_s`, or the key frame before it. Nothing is done until the next chunk is asked for."""
         sink = _Sink()
-        with open_video(self.path) as container, av.open(sink, "w", "mp4", MUXER) as output:
+        fragment_s = TRANSCODED_FRAGMENT_S if self.converts else REMUXED_FRAGMENT_S
+        options = MUXER | {"frag_duration": str(round(fragment_s * av.time_base))}
+        with open_video(self.path) as container, av.open(sink, "w", "mp4", options) as output:
             if self._description.has_picture:
                 packets = self._picture_and_sound(Decoder(container, self.duration_s, rough=True), output, start_s)
             else:

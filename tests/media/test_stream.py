@@ -65,15 +65,15 @@ def test_the_first_chunks_come_before_the_rest_is_made(tmp_path):
     chunks.close()
 
 
-@pytest.mark.parametrize("name", ["mpeg4.avi", "h264.mkv"])
-def test_the_sound_comes_with_the_first_second_of_picture(tmp_path, name):
+@pytest.mark.parametrize(("name", "most_frames"), [("mpeg4.avi", 5), ("h264.mkv", 20)])
+def test_the_sound_comes_with_the_first_fragment_of_picture(tmp_path, name, most_frames):
     encode(tmp_path / "source.mkv", "-c:v", "ffv1", frames=120)
     ffmpeg("-i", tmp_path / "source.mkv", *BEEP, *FILES[name][0], tmp_path / name)
     chunks = Stream(tmp_path / name, 12, CODECS).chunks(0)
-    with av.open(io.BytesIO(b"".join(itertools.islice(chunks, 4)))) as container:
+    with av.open(io.BytesIO(b"".join(itertools.islice(chunks, 2)))) as container:
         kinds = [packet.stream.type for packet in container.demux() if packet.size]
     chunks.close()
-    assert "audio" in kinds and 0 < kinds.count("video") <= RATE
+    assert "audio" in kinds and 0 < kinds.count("video") <= most_frames
 
 
 def test_a_recording_with_only_sound_is_streamed(tmp_path):

@@ -63,7 +63,13 @@ def wait_until_saved(page):
 def downloaded_timeline(page):
     """The file and span of each clip in the timeline that the tray downloads."""
     page.select_option("#format", "csv")
-    with page.expect_download() as download:
-        page.locator("#timeline-file").click()
-    rows = csv.DictReader(Path(download.value.path()).read_text("utf-8-sig").splitlines())
+    if page.context.browser.browser_type.name == "firefox":  # Playwright does not see its downloads.
+        with page.expect_response(re.compile("/api/timeline")) as response:
+            page.click("#timeline-file")
+        content = response.value.body()
+    else:
+        with page.expect_download() as download:
+            page.click("#timeline-file")
+        content = Path(download.value.path()).read_bytes()
+    rows = csv.DictReader(content.decode("utf-8-sig").splitlines())
     return [(Path(row["file"]), float(row["start_s"]), float(row["end_s"])) for row in rows]

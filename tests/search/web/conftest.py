@@ -99,7 +99,7 @@ def new_browser(browsers, browser_name):
     def watch(page):
         page.on("request", lambda r: re.match(r"(blob:)?http://127\.0\.0\.1:", r.url) or problems.append(r.url))
         page.on("console", lambda message: "Content Security Policy" in message.text and problems.append(message.text))
-        page.on("pageerror", problems.append)
+        page.on("pageerror", lambda error: problems.append(error))
         page.on("dialog", lambda dialog: dialog.accept() if dialog.type == "beforeunload" else problems.append(dialog))
 
     def new_browser():

@@ -19,6 +19,7 @@ from playwright.sync_api import expect
 from support.footage import ball
 from support.pages import (
     CURRENT_CARD,
+    downloaded_timeline,
     in_both_browsers,
     open_card,
     open_span,
@@ -29,7 +30,7 @@ from support.pages import (
     wait_for_results,
 )
 from support.projects import BIN
-from support.videos import RATE, number
+from support.videos import RATE, ffmpeg, number
 
 
 def answer_with(served, monkeypatch, **fields):
@@ -265,6 +266,25 @@ def test_an_address_opens_its_moment_without_a_hit_and_says_if_the_video_is_gone
     expect(page.locator("#toast")).to_contain_text(re.compile("address cannot be opened.*deleted"))
 
 
+def test_a_recording_with_only_sound_is_found_played_and_exported(served, page, tmp_path):
+    ffmpeg("-f", "lavfi", "-i", "sine=d=12", recording := tmp_path / "interview.wav")
+    (tmp_path / "interview.srt").write_text("1\n00:00:04,000 --> 00:00:06,000\nThe harbour froze last winter.\n")
+    served.library.add(tmp_path)
+    try:
+        visit(page, served, "q=The harbour froze")
+        expect(page.locator(".card").first).to_contain_text(re.compile(r"interview\.wav.*Said"))
+        open_card(page)
+        start_s, end_s = open_span(page)
+        assert player_reaches(page, f"v.paused && v.currentTime > {start_s + 1}") == pytest.approx(end_s, abs=0.1)
+        with page.expect_download() as download:
+            page.click("#clip")
+        assert download.value.suggested_filename.endswith(".m4a")
+        page.click("#select")
+        assert downloaded_timeline(page) == [(recording, pytest.approx(4, abs=0.5), pytest.approx(6, abs=0.5))]
+    finally:
+        served.library.forget(tmp_path)
+
+
 def test_a_search_does_not_wait_for_thumbnails(served, page, monkeypatch):
     release = threading.Event()
     monkeypatch.setattr(videos, "thumbnail", lambda *_: release.wait() and b"")
@@ -318,7 +338,7 @@ def test_from_an_empty_workspace_to_a_timeline_of_five_selects_across_a_restart(
         port,
         "--no-browser",
         "--workers",
-        0,
+        1,
     ]
 
     @contextlib.contextmanager
