@@ -8,7 +8,7 @@ from typing import Literal
 class NetworkConfig:
     head: Literal["spans", "boundaries", "alignment"] = "spans"
     """`spans` scores whole spans, `boundaries` is the paper's head, and `alignment` has no weights."""
-    members: int = 5
+    members: int = 1
     """Networks trained side by side, whose span logits are averaged."""
     regression: bool = True
     """Whether linear models, fitted before the networks are trained, share in ranking spans and videos."""

@@ -210,6 +210,17 @@ def test_zero_shot_follows_a_videos_pace(pace):
     assert found[0, :2] == pytest.approx([12 * pace, 18 * pace], abs=pace)
 
 
+def test_an_ensembles_relevance_is_that_of_its_members_mean_logit():
+    model, pair = model_of(members=2, regression=False), batch([(video((1, 6), (2, 6)), query(1))])
+    together, members = model.locate(*pair, 1)[1], list(model.members)
+    alone = []
+    for member in members:
+        model.members = torch.nn.ModuleList([member])
+        alone.append(model.locate(*pair, 1)[1].logit())
+    torch.testing.assert_close(together.logit(), (alone[0] + alone[1]) / 2, atol=1e-4, rtol=0)
+    assert not torch.allclose(*alone, atol=0.01)
+
+
 def gate_of(model, reel, asked):
     return np.array(batches.gate_over_time(model, reel, asked))[:, 1]
 

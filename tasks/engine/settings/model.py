@@ -16,7 +16,6 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "paper": {
         "model": {
             "head": "boundaries",
-            "members": 1,
             "regression": False,
             "width": 512,
             "layers": 4,
