@@ -1,6 +1,7 @@
 """Selects are the moments that an editor has chosen. They are kept in named lists, a JSON file for each.
 
 A list is changed by edits and never replaced whole, so that two browsers cannot undo each other's work.
+`search/web/selects.py` takes the page's edits, and `cli/selects.py` exports a list from the terminal.
 """
 
 import hashlib

@@ -1,4 +1,7 @@
-"""Lays cuts end to end. From here on, every time is a whole number of frames or an exact fraction."""
+"""Lays cuts end to end. From here on, every time is a whole number of frames or an exact fraction.
+
+`timelines.py` passes the `Sequence` to a format's writer. A master's facts come from `media/probe.py`.
+"""
 
 import collections
 import enum

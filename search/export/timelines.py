@@ -1,4 +1,7 @@
-"""The timeline formats. One is chosen by a file's name, and written for one editing program."""
+"""The timeline formats. One is chosen by a file's name, and written for one editing program.
+
+`cuts.py` finds each choice's file, `sequence.py` lays the cuts out in frames, and a format's own module writes that.
+"""
 
 import math
 from collections import abc

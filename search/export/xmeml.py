@@ -4,6 +4,7 @@ Both read a clip's `in` and `out` in the sequence's frames, whatever rate its fi
 """
 
 import collections
+import math
 from typing import NamedTuple
 from xml.etree.ElementTree import Element, SubElement
 
@@ -40,9 +41,9 @@ def write_xmeml(sequence: Sequence) -> str:
 
     items_by_clip = [_items(clip.master) for clip in sequence.clips]
     tracks = {("video", 1): SubElement(video, "track")}
-    sound_tracks = max(item.track_number for items in items_by_clip for item in items)
-    has_sound = any(clip.master.description.has_sound for clip in sequence.clips)
-    for number in range(1, sound_tracks + sound_tracks % 2 + 1) if has_sound else ():
+    used = [item.track_number for items in items_by_clip for item in items if item.media_type == "audio"]
+    pairs = math.ceil(max(used, default=0) / 2)
+    for number in range(1, 2 * pairs + 1):
         tracks["audio", number] = _add_sound_track(audio, number)
 
     file_ids: dict[Master, str] = {}
@@ -57,7 +58,7 @@ def write_xmeml(sequence: Sequence) -> str:
     for (media_type, number), track in tracks.items():
         add_values(track, enabled="TRUE", locked="FALSE")
         if media_type == "audio":
-            add_values(track, outputchannelindex=2 - number % 2)
+            add_values(track, outputchannelindex=1 if number % 2 else 2)
     return to_document(root)
 
 

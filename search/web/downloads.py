@@ -1,4 +1,4 @@
-"""The API's routes that give clips and timelines."""
+"""The API's routes that give clips and timelines. `search/export` writes them."""
 
 import asyncio
 import contextlib

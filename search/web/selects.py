@@ -1,4 +1,4 @@
-"""The API's routes that read and edit the lists of selects."""
+"""The API's routes that read and edit the lists of selects, which `search/export/selects.py` keeps."""
 
 from typing import Annotated
 

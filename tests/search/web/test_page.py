@@ -176,8 +176,9 @@ def test_each_event_has_its_span_and_its_track_and_plays_alone(served, page, mon
     events = [TimedEvent("a rocket", 7, 9, True, 8), TimedEvent("someone complains", 9, 10, True, 9.5)]
     lines = {"speech": [TimedText("Overdue!", 9, 10)]}
     fields = {"start_s": 7, "end_s": 12, "events": events, "lines": lines, "matched": ["picture", "speech"]}
-    answer_with(served, monkeypatch, **fields)
-    visit(page, served, "q=a rocket, then someone complains")
+    answer_with(served, monkeypatch, **fields, missing=["white"])
+    visit(page, served, "q=a white rocket, then someone complains")
+    expect(page.locator(".card")).to_contain_text("Not found: white")
     open_card(page)
     rows = page.locator("#details button")
     expect(rows).to_have_text([re.compile(p) for p in ("0:07.0–0:09.0.*Seen", "0:09.0–0:10.0.*Said", "Overdue")])

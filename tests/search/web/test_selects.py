@@ -197,6 +197,21 @@ def test_the_selects_that_a_browser_held_move_into_the_library_and_never_show_wi
     expect(page.locator("#details")).to_contain_text("overdue")
 
 
+def test_a_handle_and_a_select_are_dragged_with_the_pointer(served, page):
+    edit(served, put(served, "a", 5), put(served, "b", 10))
+    visit(page, served)
+    page.locator("#selects .open").first.click()
+    player_reaches(page, "v.readyState > 1")
+    strip = page.locator("#timeline").bounding_box()  # It shows the select and 4 s on both sides: 1 to 10 s.
+    page.hover("#end_s")
+    page.mouse.down()
+    page.mouse.move(strip["x"] + strip["width"] * 7 / 9, strip["y"] + 10, steps=3)
+    page.mouse.up()
+    page.locator("#selects li").last.drag_to(page.locator("#selects li").first)
+    wait_until_saved(page)
+    assert stored_spans(served) == [[10, 11], [5, pytest.approx(8, abs=0.05)]]
+
+
 def test_lists_are_kept_apart(served, page):
     edit(served, put(served, "from a script", 5))
     visit(page, served, "q=a rocket")
