@@ -39,13 +39,16 @@ class Trial:
     """None if the prior renders nothing."""
 
 
-def try_queries(whole: Pipeline, count: int, observer: Observer) -> Trial:
+def try_queries(full_pipeline: Pipeline, count: int, observer: Observer) -> Trial:
     """The rows are stored as any others are, so the build itself does not compute them again."""
-    settings, workspace = whole.settings, whole.workspace
-    items = _sample(whole, count)
-    trial = Pipeline(settings, workspace, graph.choose("fuse"), kind="pilot", data=_restricted(whole.data, items))
+    settings, workspace = full_pipeline.settings, full_pipeline.workspace
+    items = _sample(full_pipeline, count)
+    trial = Pipeline(
+        settings, workspace, graph.choose("fuse"), kind="pilot", data=_restricted(full_pipeline.data, items)
+    )
     trial.check()
-    known_before, undecided = trial.tallies["render"].todo, trial.tallies["render"].waiting
+    due_before = len(trial.tallies["render"].todo)
+    waiting_in_trial = trial.tallies["render"].waiting
     summary = trial.run(observer=observer)
     for failure in summary.failures[:1]:
         observer.note(f"{len(summary.failures)} rows failed, such as {failure.subject}: {failure.message}")
@@ -60,8 +63,10 @@ def try_queries(whole: Pipeline, count: int, observer: Observer) -> Trial:
         id._asdict() | {"query": new[id].row["query"], "before": _shown(old.get(id)), "after": _shown(new[id])}
         for id in ids
     ]
-    new_renders = len(trial.tallies["render"].todo) - len(known_before)
-    estimate = _estimate(whole, len(items), undecided, new_renders) if settings.prior.is_rendered else None
+    new_renders = len(trial.tallies["render"].todo) - due_before
+    estimate = (
+        _estimate(full_pipeline, len(items), waiting_in_trial, new_renders) if settings.prior.is_rendered else None
+    )
     return Trial(record.build_id if record else None, queries, estimate)
 
 
@@ -91,15 +96,15 @@ def _shown(query: StoredQuery | None) -> dict[str, Any] | None:
     return {"events": [event["text"] for event in query.events], "kept": query.kept_lines, "prompt": query.prompt}
 
 
-def _estimate(whole: Pipeline, queries: int, decided: int, new_renders: int) -> RenderEstimate:
-    """The trial has `decided` some of the renders that waited for their prompt, and `new_renders` of those are due."""
-    tally = whole.tallies["render"]
+def _estimate(full_pipeline: Pipeline, queries: int, waiting_in_trial: int, new_renders: int) -> RenderEstimate:
+    """`waiting_in_trial` renders waited for a prompt that the trial has now made, and `new_renders` of them are due."""
+    tally = full_pipeline.tallies["render"]
     certain = len(tally.todo) + new_renders
-    undecided = max(0, tally.waiting - decided)
-    share = min(1.0, new_renders / decided) if decided else 0.0
+    undecided = max(0, tally.waiting - waiting_in_trial)
+    share = min(1.0, new_renders / waiting_in_trial) if waiting_in_trial else 0.0
     low, high = _wilson_interval(share, queries)
     renders = certain + round(share * undecided)
-    pace = whole.pace("render")
+    pace = full_pipeline.pace("render")
     return RenderEstimate(
         renders=renders,
         low=certain + math.floor(low * undecided),

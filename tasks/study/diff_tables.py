@@ -10,7 +10,7 @@ from .documents import Sheet
 
 MAIN_METRICS = ("R1@0.5", "R1@0.7", "R10@0.5", "R10@0.7", "mIoU", "mAP", "R1", "R10")
 MAIN_METRICS += ("HL-min-VeryGood-mAP", "HL-min-VeryGood-Hit1")
-UNITS = {
+CHANGE_LABELS = {
     "queries": "queries added, removed or annotated otherwise",
     "events": "queries with other events",
     "kept lines": "queries with other kept subtitle lines",
@@ -23,9 +23,9 @@ INTERVALS = "The interval is a 95% bootstrap interval over videos. Where it hold
 
 
 def diff_sheets(diff: Diff) -> list[Sheet]:
-    """Those that have rows. A sheet without columns is plain lines."""
+    """The tables that are not empty. A sheet without columns is plain lines."""
     settings = [[row["setting"], _setting(row["before"]), _setting(row["after"])] for row in diff.settings]
-    changes = [[UNITS[row["what"]], str(row["changed"]), str(row["of"])] for row in diff.changes]
+    changes = [[CHANGE_LABELS[row["what"]], str(row["changed"]), str(row["of"])] for row in diff.changes]
     sheets = [
         Sheet("Settings", ["setting", "before", "after"], settings, []),
         *(Sheet(edit["file"], [], [[line] for line in edit["lines"]], []) for edit in diff.prompts),
