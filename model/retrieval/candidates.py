@@ -1,4 +1,8 @@
-"""Proposes spans in one window, and gives each the probability that it shows, says or spells out the query."""
+"""Proposes spans in one window, and gives each the probability that it shows, says or spells out the query.
+
+The window comes from `windows.py`. `spans.py` and `chain.py` propose spans from its picture, and its passages are
+proposals too. `pictures.py` and `passages.py` give each track's log-odds, with the weights of `calibration.py`.
+"""
 
 import dataclasses
 import enum

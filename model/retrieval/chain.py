@@ -1,4 +1,8 @@
-"""Joins a query's events, in their order, into whole moments. A query of one event is a chain of one link."""
+"""Joins a query's events, in their order, into whole moments. A query of one event is a chain of one link.
+
+`spans.py` chooses the boundaries at which a span may begin or end. Every matrix here is (boundaries, boundaries): entry
+`[a, b]` is about the span from boundary `a` to boundary `b`. `candidates.py` builds them, and scores the results.
+"""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -17,18 +21,21 @@ TINY = 1e-300
 
 
 class Chain:
-    """`events` weighs each span as the place of each event, and `gap` weighs it as the time between two events.
+    """A moment is a row of links: an event, a gap, the next event, and so on.
 
+    `events[k][a, b]` is the probability that event `k` lasts from `a` to `b`. `gap[a, b]` is the weight of one event
+    ending at `a` and the next beginning at `b`, which falls as the pause grows. No pause at all has a weight of 1.
     The product of two such matrices sums over the boundary at which one link ends and the next begins.
     """
 
     def __init__(self, spans: Spans, events: Sequence[np.ndarray], gap: np.ndarray) -> None:
         self._spans = spans
-        no_time = np.eye(len(gap))
-        gap_or_none = np.triu(gap, 1) + no_time
-        self._links = [events[0] + EMPTY_EVENT * no_time]
+        identity = np.eye(len(gap))
+        # The diagonal stands for a link that takes no time.
+        gap_or_none = np.triu(gap, 1) + identity
+        self._links = [events[0] + EMPTY_EVENT * identity]
         for event in events[1:]:
-            self._links += [gap_or_none, event + EMPTY_EVENT * no_time]
+            self._links += [gap_or_none, event + EMPTY_EVENT * identity]
         # The weight of each span as the place of the first link, of the first two, and so on.
         self._prefixes = list(itertools.accumulate(self._links, np.matmul))
 
@@ -50,9 +57,9 @@ class Chain:
         is_free = np.ones(len(probability), bool)
         while is_free.any():
             batch = likeliest_first[is_free[likeliest_first]][:SPANS_PER_BATCH]
-            truths = np.union1d(likely, batch)
-            ious = iou(start_32[batch, None], end_32[batch, None], start_32[truths], end_32[truths])
-            expected = (ious - miss_iou).clip(0) @ probability[truths] / (1 - miss_iou) + TINY
+            true_spans = np.union1d(likely, batch)
+            ious = iou(start_32[batch, None], end_32[batch, None], start_32[true_spans], end_32[true_spans])
+            expected = (ious - miss_iou).clip(0) @ probability[true_spans] / (1 - miss_iou) + TINY
             for position in np.argsort(-expected, kind="stable"):
                 span = batch[position]
                 if is_free[span]:

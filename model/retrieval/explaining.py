@@ -1,4 +1,7 @@
-"""From a chosen candidate to a Moment, which says what supports it and where."""
+"""From a chosen candidate to a Moment, which says what supports it and where.
+
+The candidate comes from `candidates.py`. Its generator still holds every track's comparison with the query.
+"""
 
 import numpy as np
 

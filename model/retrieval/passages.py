@@ -1,4 +1,7 @@
-"""Scores the lines of one track in a window. A passage is one line, or a few in a row."""
+"""Scores the lines of one track in a window. A passage is one line, or a few in a row.
+
+`windows.py` supplies the lines and their scores for exact words. `texts` and `parts_s` are as in `pictures.py`.
+"""
 
 import numpy as np
 

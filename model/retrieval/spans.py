@@ -1,6 +1,8 @@
 """The spans that a window offers, and the features by which they are chosen without a trained network.
 
 A matrix over spans is (boundaries, boundaries): row `a` and column `b` is the span from boundary `a` to boundary `b`.
+`candidates.py` weighs the features with the calibration, and `chain.py` picks the best spans. docs/ranking.md says what
+each feature means.
 """
 
 import functools

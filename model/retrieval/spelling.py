@@ -1,4 +1,7 @@
-"""Whether a word or phrase is in a line, allowing for letters that were misread or misheard."""
+"""Whether a word or phrase is in a line, allowing for letters that were misread or misheard.
+
+`terms.py` splits a line into the pieces that are compared here, and `words.py` chooses the lines.
+"""
 
 import itertools
 
@@ -9,6 +12,16 @@ LOOKALIKE_DIGITS = str.maketrans("oilsbz", "011582")
 """The letters that OCR confuses with digits."""
 REAL_WORD_FREQUENCY = 3e-6
 """A word that is commoner in English is a word of its own, and no misreading of another."""
+
+MISREAD = 0.95
+"""The similarity of a spelling that differs only by look-alike digits. Other edits lower it further."""
+EDIT_COST = 0.5
+"""It is multiplied by the share of the letters that are edited."""
+LOST_DIGIT_COST = 0.2
+INFLECTED = 0.8
+"""The similarity of "houses" to "house"."""
+OTHER_NUMBER = 0.6
+"""The similarity of E-4418 to E-4417."""
 
 
 def english_frequency(term: str) -> float:
@@ -21,7 +34,7 @@ def english_frequency(term: str) -> float:
 
 
 def allowed_edits(term: str) -> int:
-    """None in a word of up to three letters, and otherwise one for every six, or at least one."""
+    """A word of up to three letters must be exact. A longer one may have one edit for every six, and at least one."""
     return 0 if len(term) <= 3 else max(1, len(term) // 6)
 
 
@@ -37,7 +50,7 @@ def similarity(term: str, spellings: list[str]) -> float:
     if not term.isalpha():
         codes = (spelling.translate(LOOKALIKE_DIGITS) for spelling in spellings if not spelling.isalpha())
         if term.translate(LOOKALIKE_DIGITS) in codes:
-            return 0.95
+            return MISREAD
     near = process.extract(term, spellings, scorer=Levenshtein.distance, score_cutoff=allowed_edits(term))
     return max((_similarity_of_near(term, spelling, edits) for spelling, edits, _ in near), default=0.0)
 
@@ -71,15 +84,15 @@ def _similarity_of_near(term: str, spelling: str, edits: float) -> float:
     if are_both_words:
         shorter, longer = sorted((term, spelling), key=len)
         is_inflection = longer.startswith(shorter) and longer.endswith(("s", "d"))
-        return 0.8 if is_inflection else 0.0
+        return INFLECTED if is_inflection else 0.0
 
     term_digits, spelling_digits = _digits(term), _digits(spelling)
-    misread = 0.95 - 0.5 * edits / len(term)
+    misread = MISREAD - EDIT_COST * edits / len(term)
     if term_digits == spelling_digits:
         return misread
     if len(term_digits) != len(spelling_digits):
-        return misread - 0.2
-    return 0.6 if len(term) > 4 else 0.0
+        return misread - LOST_DIGIT_COST
+    return OTHER_NUMBER if len(term) > 4 else 0.0
 
 
 def _digits(text: str) -> str:

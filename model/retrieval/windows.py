@@ -1,4 +1,8 @@
-"""First-stage retrieval: which windows of which videos are worth a closer look."""
+"""First-stage retrieval: which windows of which videos are worth a closer look.
+
+`nearest.py` finds the frames and lines of the nearest vectors, and `words.py` the lines with the query's exact words.
+`candidates.py` then looks into each window.
+"""
 
 import math
 from collections import defaultdict

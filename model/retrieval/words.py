@@ -1,4 +1,7 @@
-"""Finds a query's exact words in lines: names, codes and phrases, also where a letter was misread."""
+"""Finds a query's exact words in lines: names, codes and phrases, also where a letter was misread.
+
+`terms.py` normalises the words. A pass over the vocabulary makes a shortlist, which `spelling.py` compares in full.
+"""
 
 import itertools
 import math
@@ -29,6 +32,10 @@ SCATTERED_SHARE = 0.85
 SCATTERED_QUOTE_SHARE = 0.5
 PIECE_CREDIT = 0.7
 """The most that pieces of a term earn a line towards the shortlist."""
+CONTAINED_CREDIT = 0.6
+"""What a longer word earns that has the term within it."""
+LEAST_NEAR_CREDIT = 0.3
+"""The least that a word earns which is within the allowed edits of the term."""
 LOOKALIKE_PATTERNS = {"0": "[0o]", "1": "[1il]", "2": "[2z]", "5": "[5s]", "8": "[8b]"}
 
 
@@ -145,12 +152,12 @@ class WordIndex:
     def _credits(self, term: str) -> np.ndarray:
         """For each term of the vocabulary, how likely it is to be `term` or to help make it up, from 0 to 1."""
         credits = _piece_credits(term)
-        credits |= dict.fromkeys(self._terms_containing(term), 0.6)
+        credits |= dict.fromkeys(self._terms_containing(term), CONTAINED_CREDIT)
         if allowed_edits(term):
             near = process.extract(
                 term, self._terms, scorer=Levenshtein.distance, score_cutoff=allowed_edits(term), limit=None
             )
-            credits |= {spelling: max(0.3, similarity(term, [spelling])) for spelling, _, _ in near}
+            credits |= {spelling: max(LEAST_NEAR_CREDIT, similarity(term, [spelling])) for spelling, _, _ in near}
         credits[term] = 1.0
 
         by_token = np.zeros(len(self._terms), np.float32)
