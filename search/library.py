@@ -24,7 +24,6 @@ from .export import Cut, export_clips, export_timeline, from_header
 from .filters import Date, absolute, listed, video_filter
 from .folders import Folders
 from .indexing.activity import ActivityFile, IndexerState, running_indexer
-from .indexing.costs import describe_cost
 from .indexing.executors import Executors
 from .indexing.indexer import Indexer
 from .indexing.progress import Progress
@@ -34,6 +33,7 @@ from .question import check_question, check_top, check_tracks
 from .results import Hit, Skipped, Status
 from .searcher import Searcher
 from .settings import library_settings
+from .settings_changes import SettingsChanges
 from .snapshot import Entry, Snapshot
 from .snapshots import Snapshots
 
@@ -77,6 +77,7 @@ class Library:
         self._stages = Stages(self.settings, self.workspace)
         self._folders = Folders(self._catalog, self._preferences)
         self._snapshots = Snapshots(self._stages, self._catalog)
+        self._settings_changes = SettingsChanges(self._chosen, self._preferences, self._snapshots)
         self._searcher = Searcher(self.settings, self.workspace, self._chosen.model)
         self._workers = workers
         self._executors = Executors(self.settings, workers)
@@ -148,7 +149,7 @@ class Library:
             # A running indexer has the remembered folders in hand.
             if self._folders.given is not None or not running_indexer(self.workspace):
                 try:
-                    self._settle_settings(snapshot, self._quick_tracks, observer, is_lasting=False)
+                    self._settings_changes.apply(snapshot, self._quick_tracks, observer.note, is_lasting=False)
                     self._run_indexer(snapshot, self._quick_tracks, Progress(observer))
                 except OSError as error:
                     if not best_effort or not self._snapshots.current(roots).videos:
@@ -169,8 +170,8 @@ class Library:
         with self._indexing:
             self._folders.remember(paths)
             self._folders.give(paths)
-            snapshot = self._scan_for_indexing(self.roots, observer, may_be_empty=watch)
-            self._settle_settings(snapshot, tracks, observer, is_lasting=True)
+            snapshot = self._scan_for_indexing(self.roots, observer, checks_catalog=True, may_be_empty=watch)
+            self._settings_changes.apply(snapshot, tracks, observer.note, is_lasting=True)
             activity = ActivityFile(self.workspace)
             with activity.published():
                 progress = Progress(observer, activity)
@@ -191,7 +192,7 @@ class Library:
             self._folders.remember(paths)
             self.workspace.make_private()
             snapshot = self._snapshots.current(self.roots)
-            self._settle_settings(snapshot, list(self._stages.tracks), LoggedNotes(), is_lasting=True)
+            self._settings_changes.apply(snapshot, list(self._stages.tracks), LoggedNotes().note, is_lasting=True)
         except OSError as error:  # What is indexed can still be searched.
             log.warning("%s", error)
         background = Background(self._snapshots, self._folders.roots, self._workers)
@@ -324,10 +325,12 @@ class Library:
             raise UserError("this video is no longer in the library, because its folder was forgotten")
         raise UserError("this video has been deleted, moved or replaced; search again")
 
-    def _scan_for_indexing(self, roots: list[Path], observer: Observer, may_be_empty: bool = False) -> Snapshot:
+    def _scan_for_indexing(
+        self, roots: list[Path], observer: Observer, checks_catalog: bool = False, may_be_empty: bool = False
+    ) -> Snapshot:
         if not roots:
             raise UserError("no folder is remembered; give a path, or `index` one first")
-        snapshot = self._snapshots.after_repair(roots, observer.note)
+        snapshot = self._snapshots.after_repair(roots, observer.note, checks_catalog)
         if not may_be_empty and all(entry.file.presence == Presence.MISSING for entry in snapshot.entries):
             raise UserError(f"no videos in {', '.join(map(str, roots))}")
         self._has_scanned = True
@@ -341,26 +344,6 @@ class Library:
                 raise self._snapshots.write_error
             return
         Indexer(self._snapshots, self._executors, lambda: snapshot.roots, progress, tracks, is_long_run).run(snapshot)
-
-    def _settle_settings(self, snapshot: Snapshot, tracks: list[str], observer: Observer, is_lasting: bool) -> None:
-        """Say what settings other than the remembered ones will cost. Lasting ones are remembered, as are the first."""
-        remembered = self._preferences.read()
-        changes = self._chosen.changes_from(remembered)
-        is_new_library = remembered.settings is None and self._catalog.is_empty()
-        if changes and not is_new_library:
-            cost = describe_cost(snapshot, tracks) or "nothing has to be indexed again"
-            scope = (
-                "The library remembers this, and keeps the earlier index too"
-                if is_lasting
-                else "This holds for one command; `index` would keep it"
-            )
-            if remembered.settings is not None or is_lasting or snapshot.pending[PICTURE]:
-                observer.note(f"{'; '.join(changes)}: {cost}. {scope}.")
-        if (changes or remembered.settings is None) and (is_lasting or (is_new_library and not self._chosen.model)):
-            with self._preferences.changing() as preferences:
-                preferences.settings = self._chosen.to_remember
-                preferences.checkpoint = self._chosen.checkpoint
-            self._catalog.claim(snapshot.claims())
 
     def _catch_up(self) -> None:
         """A file turned out to have changed, or a stored row to be lost."""

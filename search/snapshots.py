@@ -63,9 +63,11 @@ class Snapshots:
                 revision, files = self.catalog.revision(), self.catalog.files(roots)
             return self._take(roots, revision, files)
 
-    def after_repair(self, roots: Sequence[Path], note: Callable[[str], None]) -> Snapshot:
-        """Like `after_scan`, but a damaged catalog is replaced by a new one."""
+    def after_repair(self, roots: Sequence[Path], note: Callable[[str], None], checks_all: bool) -> Snapshot:
+        """Like `after_scan`, but a damaged catalog is replaced by a new one. Checking all of it takes a while."""
         try:
+            if checks_all:
+                self.catalog.check()
             return self.after_scan(roots)
         except DamagedCatalogError:
             with self._lock:

@@ -45,7 +45,8 @@ CREATE TABLE IF NOT EXISTS claims (content TEXT, key TEXT, kind TEXT, PRIMARY KE
 
 
 class DamagedCatalogError(WorkspaceError):
-    pass
+    def __init__(self, file: Path, cause: object) -> None:
+        super().__init__(f"{file} is damaged ({cause}); `mamba-vmr index` rebuilds it, and decodes nothing again")
 
 
 @dataclass
@@ -135,6 +136,12 @@ class Catalog:
             f"videos WHERE NOT forgotten AND {_within('last_path')}",
         )
         return any(self._select(f"SELECT 1 FROM {source} LIMIT 1", *_bounds(root)) for source in sources)
+
+    def check(self) -> None:
+        """Raises `DamagedCatalogError` also for damage that an ordinary read would pass by."""
+        for (finding,) in self._select("PRAGMA integrity_check(1)"):
+            if finding != "ok":
+                raise DamagedCatalogError(self.file, " ".join(finding.split()))
 
     # Writing
 
@@ -283,8 +290,7 @@ class Catalog:
         except sqlite3.DatabaseError as error:
             if type(error) is not sqlite3.DatabaseError:  # Its other subclasses are mistakes in our statements.
                 raise
-            advice = "`mamba-vmr index` rebuilds it, and decodes nothing again"
-            raise DamagedCatalogError(f"{self.file} is damaged ({error}); {advice}") from error
+            raise DamagedCatalogError(self.file, error) from error
 
     def _upgrade_on_disk(self, database: sqlite3.Connection) -> None:
         self.workspace.create()  # From here on, an older release refuses the workspace.

@@ -14,7 +14,7 @@ from filelock import FileLock
 from ...storage.files import is_disk_full, write_atomically
 from ...storage.keys import digest
 from ...storage.workspace import Workspace, WorkspaceError
-from .database import Catalog
+from .database import Catalog, DamagedCatalogError
 
 RESERVE_BYTES = 2**18
 """A file of this size is deleted when the disk is full, so that `forget` can still write."""
@@ -48,7 +48,9 @@ class PreferencesFile:
             settings = None if stored["settings"] is None else dict(stored["settings"])
             return Preferences([Path(folder) for folder in stored["folders"]], settings, stored["checkpoint"])
         except FileNotFoundError:
-            return Preferences(list(self._catalog.roots(remembered=True)))
+            with contextlib.suppress(DamagedCatalogError):  # `index` must get far enough to replace it.
+                return Preferences(list(self._catalog.roots(remembered=True)))
+            return Preferences()
         except (ValueError, KeyError, TypeError) as error:
             raise WorkspaceError(f"{self.file} is damaged ({error}); mend it, or delete it") from error
 

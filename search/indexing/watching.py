@@ -17,6 +17,8 @@ LOOK_EVERY_S = 1.0
 """Large folders are listed less often, so that it takes a tenth of the time at most."""
 SETTLE_S = 2.0
 """A file that changed within this time may still be being copied."""
+LOOK_AGAIN_S = 10.0
+"""After a look has failed."""
 RETRY_S = 300.0
 """The first wait before something that failed is tried again. It doubles with each failure of the same file."""
 
@@ -45,7 +47,7 @@ class Watcher:
             except (UserError, OSError) as error:  # The folders or the catalog cannot be read, or no worker starts.
                 self._indexer.errors[PICTURE] = error
                 self._tell_errors()
-                self._next_look = time.monotonic() + min(RETRY_S, 10.0)
+                self._next_look = time.monotonic() + LOOK_AGAIN_S
                 self._retry_errors_at = self._next_look
             stop.wait(max(0.0, self._next_look - time.monotonic()))
 
@@ -55,10 +57,11 @@ class Watcher:
             return
         indexer = self._indexer
         self._tell_errors()
-        snapshot = indexer.snapshots.after_repair(indexer.roots(), indexer.progress.note)
+        is_retry = bool(indexer.errors) and started >= self._retry_errors_at
+        snapshot = indexer.snapshots.after_repair(indexer.roots(), indexer.progress.note, checks_all=is_retry)
         if indexer.snapshots.write_error:
             raise indexer.snapshots.write_error
-        if indexer.errors and started >= self._retry_errors_at:
+        if is_retry:
             indexer.errors.clear()
             indexer.stopped_tracks.clear()
             self._tell_errors()

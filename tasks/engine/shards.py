@@ -14,10 +14,8 @@ from ...base.errors import RowError
 from ...storage.tables import FILE_BYTES, open_table, schema_of
 from . import pieces, residents
 from .demand import Failure, Hashed, Row
-from .executors import Executor, OnProgress
+from .executors import OnProgress
 from .stage import Result, Stage, file_state
-
-__all__ = ["FAILURES", "FAILURE_SCHEMA", "Executor", "Finished", "Outcome", "Shard", "change_in", "commit"]
 
 FAILURES = "failures"
 """The table of permanent failures, which are not tried again until their input changes."""

@@ -31,7 +31,7 @@ class Track:
     """How the terminal shows one of its lines."""
     done_word: str = "indexed"
     """Completes the sentence "3 videos are not yet ..."."""
-    core_minutes_an_hour: float = 5.0
+    core_minutes_an_hour: float = 3.0
     """Roughly what one CPU core needs for an hour of video. It is only used to tell the user what to expect."""
 
     @property

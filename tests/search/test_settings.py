@@ -37,6 +37,27 @@ def test_a_change_says_its_cost_first_and_only_index_keeps_it(footage, place, fa
     assert default_library(place).status().settings == {} and len(faults.log("decode")) == 6
 
 
+def test_a_model_that_cannot_be_had_is_not_remembered(footage, place, tmp_path, faults):
+    (tmp_path / "no model").mkdir()
+    for call in ("add", "index"):
+        with pytest.raises(UserError, match="lacks"):
+            getattr(default_library(place, f"encoder.model={tmp_path / 'no model'}"), call)(footage)
+        assert default_library(place).add(footage) == []
+
+
+def test_a_library_that_remembers_no_settings_warns_of_others_and_adopts_its_own(footage, place, faults):
+    class Stopping(Notes):
+        def note(self, message):
+            raise UserError(message)
+
+    default_library(place, LONGER_CLIPS).index(footage)
+    (place / "libraries/library.json").unlink()
+    with pytest.raises(UserError, match="indexed with other settings, so the picture of 3 videos"):
+        default_library(place).add(observer=Stopping())
+    default_library(place, LONGER_CLIPS).add()
+    assert default_library(place).status().videos == 3 and len(faults.log("decode")) == 3
+
+
 def test_a_checkpoint_is_remembered_until_it_is_dropped(built, videos, faults):
     checkpoint = shutil.copytree(built.run().checkpoint, built.folder / "kept model")
     Library(built.location, checkpoint=checkpoint, workers=0).index(videos)
@@ -58,6 +79,19 @@ def test_a_damaged_catalog_is_rebuilt_with_nothing_decoded(footage, place, fault
         default_library(place).status()
     library = default_library(place)
     assert len(library.search("a ball")) >= 3 and library.roots == [footage] and len(faults.log("decode")) == 3
+
+
+def test_index_replaces_a_catalog_of_which_any_page_is_damaged(footage, place, faults):
+    default_library(place).index(footage)
+    (place / "libraries/library.json").unlink()
+    catalog = place / "libraries/catalog.sqlite"
+    sound, page = catalog.read_bytes(), 4096
+    for start in range(0, len(sound), page):
+        catalog.write_bytes(sound[:start] + b"\xff" * page + sound[start + page :])
+        library = default_library(place)
+        assert library.index(footage) == [] and len(library.videos) == 3
+        assert len(list(place.glob("quarantine/catalog-*"))) == 1 + start // page
+    assert len(faults.log("decode")) == 3
 
 
 def test_a_rebuilt_catalog_can_still_free_all_of_a_video(footage, place):

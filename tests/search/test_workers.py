@@ -124,6 +124,16 @@ def test_two_dask_workers_give_the_hits_of_a_local_index(footage, place, tmp_pat
     assert ranking(library) == ranking(local_library)
 
 
+def test_a_worker_indexes_into_a_workspace_on_s3(footage, s3, faults):
+    with contextlib.closing(default_library(s3, workers=1)) as library:
+        assert library.index(footage) == []
+    library = default_library(s3)
+    assert len({hit.video for hit in library.search("a ball", top=50)}) == 3 and len(faults.log("decode")) == 3
+    library.forget(footage)
+    gc(s3)
+    assert not library.workspace.list("tables/embed-videos")
+
+
 def test_the_library_waits_for_its_turn_on_a_gpu_and_leaves_it_free(footage, place, faults, monkeypatch):
     card = f"test-{os.getpid()}"
     monkeypatch.setattr(cards, "visible", lambda _: [card])
