@@ -1,4 +1,7 @@
-"""Decodes a video's frames from any time on, each with the time at which a player shows it."""
+"""Decodes a video's frames from any time on, each with the time at which a player shows it.
+
+`containers.py` opens the file and works out those times, and `skipping.py` chooses the frames that need no decoding.
+"""
 
 import contextlib
 import heapq

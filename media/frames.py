@@ -1,4 +1,7 @@
-"""Samples of a video, streamed in constant memory: the frame at the middle of each clip, and one of every shot."""
+"""Samples of a video, streamed in constant memory: the frame at the middle of each clip, and one of every shot.
+
+`decoding.py` gives the frames, `shots.py` marks the cuts, and `pictures.py` turns a frame into a picture.
+"""
 
 import math
 import re

@@ -1,4 +1,4 @@
-"""About a frame a second, for as little decoding as that allows."""
+"""About a frame a second, for as little decoding as that allows: the pictures in which on-screen text is sought."""
 
 import math
 from collections.abc import Iterable, Iterator

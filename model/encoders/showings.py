@@ -1,4 +1,4 @@
-"""From the rows of text in a video's pictures to lines, each with the time for which it is shown."""
+"""From the rows of text that `screen.py` reads to lines, each with the time for which it is shown."""
 
 import re
 from collections import defaultdict

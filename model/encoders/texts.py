@@ -1,4 +1,7 @@
-"""Embeds texts with a model's library the first time, and from then on with an export that starts quickly."""
+"""Embeds texts with a model's library the first time, and from then on with an export that starts quickly.
+
+`towers.py` runs the libraries, `export.py` writes the export, and `exported.py` runs it.
+"""
 
 import atexit
 import hashlib

@@ -1,7 +1,7 @@
 """From a recording's sound to timed lines. Only what holds a voice reaches Whisper, packed into its windows.
 
 Sound is held as frames of 32 ms: (frames, FRAME). A window is an array of the numbers of up to 30 s of frames, which
-need not be neighbours.
+need not be neighbours. `voice.py` finds the voice, `speech.py` runs Whisper, and `cues.py` makes lines of its words.
 """
 
 import collections
