@@ -23,7 +23,7 @@ class ControlSampler(Sampler[list[Blend]]):
 
     def choose(self, data: Dataset, upstream: Upstream) -> Iterator[Choice[list[Blend]]]:
         features = upstream["embed-videos"]
-        bank = stored_bank(self._bank_items(data), features)
+        bank = stored_bank(self._annotated_queries(data), features)
         items = set(with_true_moments(data.items) if self.prior.is_oracle else data.items)
         for scope in data.scopes:
             if scope.item not in items:
@@ -56,8 +56,8 @@ class ControlSampler(Sampler[list[Blend]]):
             vectors = pool_clips(job, clips) if is_pooled else unit(clips[0])
             yield Pooled(self.prior.source, vectors, len(clips))
 
-    def _bank_items(self, data: Dataset) -> list[Item]:
-        """The moments that wrong samples are drawn from: those of the training split, or else all."""
+    def _annotated_queries(self, data: Dataset) -> list[Item]:
+        """The queries whose true moments wrong samples are drawn from: those of the training split, or else all."""
         annotated = with_true_moments(data.items)
         lacking = {item.split for item in data.items} - {item.split for item in annotated}
         if self.prior.is_oracle and lacking:

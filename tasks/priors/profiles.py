@@ -10,7 +10,9 @@ from pathlib import Path
 @dataclasses.dataclass(frozen=True)
 class Profile:
     warm_steps: int = 0
+    """The transformer's blocks run on each of this many first steps."""
     block_interval: int = 1
+    """After those, they run on one step in this many, and on the last. The other steps reuse their last result."""
     guided_share: float = 1.0
     """Guidance runs on this share of the steps, from the first."""
     fp8: bool = False
@@ -21,7 +23,7 @@ class Profile:
 
     @property
     def identity(self) -> dict:
-        """`frame_scale` is in every stored key. Clips that were rendered with another are garbled, and never reused."""
+        """What a render's key hashes. Profiles no longer have a `frame_scale`, but stored keys include it."""
         return dataclasses.asdict(self) | {"frame_scale": 1.0}
 
     def runs_blocks(self, step: int, steps: int) -> bool:

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 FOLDER = "media/renders"
 FRAME_RATE = 8
+"""Of the stored MP4s. It is not in the key, since a prior takes evenly spaced frames at any rate."""
 MOST_UNSAVED = 4
 """Rendering waits once so many clips are still being encoded."""
 NOT_FOR_A_CLIP = {"vectors", "batch", "samples", "folder", "bank", "timing", "blur"}
@@ -119,7 +120,7 @@ class Render(Stage[Request, Rendered]):
         self.check_models()
 
     def check_models(self) -> list[Model]:
-        """They can be had, and can render what the settings ask for."""
+        """The source's models. Raises `UserError` if one cannot be downloaded, or cannot render these settings."""
         prior = self.settings.prior
         if prior.source in GENERATORS:
             GENERATORS[prior.source].check(prior, self.workspace)

@@ -1,4 +1,9 @@
-"""The source `retrieved`: for each event, the real moments whose captions are nearest to it."""
+"""The source `retrieved`: for each event, the real moments whose captions are nearest to it.
+
+The bank is chosen in two steps. `_annotated_queries` takes the queries of the training split or of `prior.bank` that
+have a true moment, and `stored_bank` turns each whose video could be embedded into a `Moment`. A query may then take
+from all of the bank but the videos that its `Allowed` leaves out.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -19,7 +24,7 @@ from .moments import Bank, RetrievedMoment, stored_bank, with_true_moments, with
 from .pooling import Choice, Job, Pooled, Sampler, pool
 
 CAPTION_TEMPERATURE = 0.2
-"""A sample's weight falls by a factor of e for each such step that its caption's cosine to the event lies below 1."""
+"""A sample's weight is exp((cosine - 1) / CAPTION_TEMPERATURE), by its caption's cosine to the event."""
 LISTED = 3
 """A row names this many of each event's moments."""
 JOBS_PER_BATCH = 64
@@ -43,7 +48,7 @@ class Allowed(NamedTuple):
 class RetrievedSampler(Sampler[Allowed]):
     def choose(self, data: Dataset, upstream: Upstream) -> Iterator[Choice[Allowed]]:
         features, searched = upstream["embed-videos"], self._searched_videos(data)
-        bank = stored_bank(self._bank_items(data, searched), features)
+        bank = stored_bank(self._annotated_queries(data, searched), features)
         if bank is None:
             yield from (Choice(scope, [PENDING]) for scope in data.scopes)
             return
@@ -74,21 +79,22 @@ class RetrievedSampler(Sampler[Allowed]):
 
     def _prior(self, job: Job[Allowed], bank: "BankVectors", cosines: dict[str, np.ndarray]) -> Pooled:
         """`cosines` are those of a text to the caption of each of the bank's moments."""
-        candidates = bank.allowed_moments(job.samples)
-        nearest = [_nearest(cosines[event.text], candidates, self.prior.sample_count) for event in job.events]
-        numbers = np.stack([event.numbers for event in nearest])
-        weights = np.stack([event.weights for event in nearest])
+        allowed, count = job.samples, self.prior.sample_count
+        candidates = bank.allowed_moments(allowed)
+        nearest_by_event = [_nearest(cosines[event.text], candidates, count) for event in job.events]
+        moment_indices = np.stack([nearest.moment_indices for nearest in nearest_by_event])
+        weights = np.stack([nearest.weights for nearest in nearest_by_event])
+        vectors = pool(job.storyboard, bank.differences[moment_indices], weights)
+
         listed = [
-            bank.describe(int(number), position, float(weight))
-            for position, event in enumerate(nearest)
-            for number, weight in zip(event.numbers[:LISTED], event.weights, strict=False)
+            bank.describe(int(index), event, float(weights[event, rank]))
+            for (event, rank), index in np.ndenumerate(moment_indices[:, :LISTED])
         ]
         timing = None
         if self.prior.timing:  # A caption's span holds all of its events, so this goes by the whole query.
-            whole = _nearest(cosines[job.query], candidates, self.prior.sample_count)
-            timing = np.concatenate(Timing(whole.weights, *bank.times_s[whole.numbers].T))
-        vectors = pool(job.storyboard, bank.differences[numbers], weights)
-        return Pooled("retrieved", vectors, numbers.shape[1], listed, timing)
+            nearest = _nearest(cosines[job.query], candidates, count)
+            timing = np.concatenate(Timing(nearest.weights, *bank.times_s[nearest.moment_indices].T))
+        return Pooled("retrieved", vectors, moment_indices.shape[1], listed, timing)
 
     def _searched_videos(self, data: Dataset) -> dict[str, set[Video]]:
         """For each held-out split, the videos in which a search of the corpus may find an answer.
@@ -105,7 +111,8 @@ class RetrievedSampler(Sampler[Allowed]):
                     searched[item.split].add(item.video)
         return {split: videos for split, videos in searched.items() if split != "train"}
 
-    def _bank_items(self, data: Dataset, searched: dict[str, set[Video]]) -> list[Item]:
+    def _annotated_queries(self, data: Dataset, searched: dict[str, set[Video]]) -> list[Item]:
+        """The queries whose true moments make up the bank. Raises `UserError` if they leave a query nothing."""
         if self.prior.bank:
             origin, items = f"prior.bank ({self.prior.bank})", with_true_moments(data.bank)
         else:
@@ -128,8 +135,8 @@ class RetrievedSampler(Sampler[Allowed]):
 
 
 class Nearest(NamedTuple):
-    numbers: np.ndarray
-    """Of moments in the bank, the nearest first."""
+    moment_indices: np.ndarray
+    """Positions in the bank, the nearest first."""
     weights: np.ndarray
 
 
@@ -138,8 +145,8 @@ def _nearest(cosines: np.ndarray, candidates: np.ndarray, count: int) -> Nearest
     count = min(count, len(candidates))
     lowest = np.partition(cosines[candidates], -count)[-count]
     close = candidates[cosines[candidates] >= lowest]
-    numbers = close[np.argsort(-cosines[close], kind="stable")[:count]]
-    return Nearest(numbers, np.exp((cosines[numbers] - 1) / CAPTION_TEMPERATURE))
+    indices = close[np.argsort(-cosines[close], kind="stable")[:count]]
+    return Nearest(indices, np.exp((cosines[indices] - 1) / CAPTION_TEMPERATURE))
 
 
 class BankVectors:
@@ -167,11 +174,12 @@ class BankVectors:
         return (sentences @ self._captions.T)[:, self._caption_of_moment]
 
     def allowed_moments(self, allowed: Allowed) -> np.ndarray:
+        """The positions of the moments that a query may take."""
         is_allowed = np.ones(len(self._video_numbers), bool)
         is_allowed[[self._video_numbers[key] for key in (*allowed.corpus, allowed.own_video) if key]] = False
         return np.flatnonzero(is_allowed[self._video_of_moment])
 
-    def describe(self, number: int, event: int, weight: float) -> RetrievedMoment:
-        moment = self._moments[number]
-        start_s, end_s, duration_s = self.times_s[number].tolist()
+    def describe(self, index: int, event: int, weight: float) -> RetrievedMoment:
+        moment = self._moments[index]
+        start_s, end_s, duration_s = self.times_s[index].tolist()
         return RetrievedMoment(moment.caption, moment.video_id, start_s, end_s, duration_s, event, weight)
