@@ -18,25 +18,39 @@ CHARADES = re.compile(r"\s*(\S.*?)\s+(-?[\d.]+)\s+(-?[\d.]+)\s*##(.*)")
 
 def read_annotations(path: Path) -> list[Query]:
     text = read_text(path, limits.ANNOTATION_BYTES)
-    if re.match(r"\s*(\{|\[\s*[{\]])", text):
+    first_line = text.lstrip()[:4096].partition("\n")[0]
+    is_json = re.match(r"\s*(\{|\[\s*[{\]])", text)
+    is_charades = re.search(r"\d\s+-?[\d.]+\s*##", first_line)
+    if is_json:
         queries = list(_read_json(text, path))
-    elif re.search(r"\d\s+-?[\d.]+\s*##", text.lstrip()[:4096].partition("\n")[0]):
+    elif is_charades:
         queries = list(_read_charades(text, path))
+    elif text.strip():
+        queries = read_spreadsheet(text, path)
     else:
-        queries = read_spreadsheet(text, path) if text.strip() else []
+        queries = []
+
     if not queries:
         raise UserError(f"{path}: holds no queries")
-    if repeated := [id for id, count in Counter(str(query.id) for query in queries).items() if count > 1]:
+    id_counts = Counter(str(query.id) for query in queries)
+    repeated = [id for id, count in id_counts.items() if count > 1]
+    if repeated:
         raise UserError(f"{path}: {len(repeated)} duplicate query ids, such as {', '.join(repeated[:5])}")
     return queries
 
 
 def _read_charades(text: str, path: Path) -> Iterator[Query]:
-    lines = ((f"{path}:{number}", line) for number, line in enumerate(text.split("\n"), 1) if line.strip())
-    for id, (where, line) in enumerate(lines):
-        if not (match := CHARADES.match(line)):
+    id = 0
+    for line_number, line in enumerate(text.split("\n"), 1):
+        if not line.strip():
+            continue
+        where = f"{path}:{line_number}"
+        match = CHARADES.match(line)
+        if not match:
             raise UserError(f"{where}: expected `VIDEO start end##sentence`")
-        yield make_query(where, id, match[4], match[1], [(match[2], match[3])])
+        video, start, end, sentence = match.groups()
+        yield make_query(where, id, sentence, video, [(start, end)])
+        id += 1
 
 
 def _tvr(where: str, row: dict[str, Any]) -> Query:
@@ -52,14 +66,22 @@ def _qvhighlights(where: str, row: dict[str, Any]) -> Query:
 
 
 def _ratings(row: dict[str, Any], duration_s: float) -> list[list[int]] | None:
-    """Other data sets borrow this format, and leave these fields empty or on another grid. They are not scored."""
+    """For each rated two-second clip, its number and three people's ratings from 0 to 4.
+
+    Other data sets borrow this format, and leave these fields empty or on another grid. They give None.
+    """
     try:
         rated = zip(row["relevant_clip_ids"], row["saliency_scores"], strict=True)
-        ratings = [[int(clip), int(a), int(b), int(c)] for clip, (a, b, c) in rated]
+        ratings = [[int(clip), int(first), int(second), int(third)] for clip, (first, second, third) in rated]
     except (KeyError, TypeError, ValueError):
         return None
-    fits = all(0 <= clip < duration_s // 2 < 2**20 and set(own) <= {0, 1, 2, 3, 4} for clip, *own in ratings)
-    return ratings if ratings and fits else None
+    clip_count = duration_s // 2
+    if not ratings or clip_count >= 2**20:
+        return None
+    for clip, *scores in ratings:
+        if not 0 <= clip < clip_count or not all(0 <= score <= 4 for score in scores):
+            return None
+    return ratings
 
 
 ROW_FORMATS: dict[str, Callable[[str, dict[str, Any]], Query]] = {"desc_id": _tvr, "qid": _qvhighlights}
@@ -70,8 +92,9 @@ def _read_json(text: str, path: Path) -> Iterator[Query]:
     for where, row in json_records(text, path):
         if not isinstance(row, dict):
             raise UserError(f"{where}: expected a JSON object")
+        id_name = next((name for name in ROW_FORMATS if name in row), None)
         try:
-            if id_name := next((name for name in ROW_FORMATS if name in row), None):
+            if id_name:
                 yield ROW_FORMATS[id_name](where, row)
             elif all(isinstance(video, dict) for video in row.values()):
                 yield from _activitynet(row, path)
@@ -84,7 +107,9 @@ def _read_json(text: str, path: Path) -> Iterator[Query]:
 def _activitynet(videos: dict[str, dict[str, Any]], path: Path) -> Iterator[Query]:
     id = 0
     for video, row in videos.items():
-        where, sentences, spans = f"{path}, video {video}", row.get("sentences"), row.get("timestamps")
+        where = f"{path}, video {video}"
+        sentences = row.get("sentences")
+        spans = row.get("timestamps")
         if not (isinstance(sentences, list) and isinstance(spans, list) and len(sentences) == len(spans)):
             raise UserError(f"{where}: expected `sentences` and `timestamps`, as lists of one length")
         for sentence, span in zip(sentences, spans, strict=True):

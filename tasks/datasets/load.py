@@ -20,48 +20,75 @@ SPLITS = ("train", "val", "test")
 CORPUS_SPLITS = {"test": "test_public"}
 """The names in TVR's list of videos, where they differ from ours."""
 
+Subtitles = Path | list[tuple[str, float, float]] | Extracted
+"""A subtitle file, the lines themselves, or the subtitle stream inside a video."""
+
 
 def load_dataset(settings: Settings, needs_videos: bool = True, limit: int | None = None) -> Dataset:
+    """With `limit`, only the queries of a pilot."""
     dataset = settings.dataset
-    files = {split: path for split in SPLITS if (path := getattr(dataset, split))}
-    _check_files(dataset, list(files), needs_videos)
+    splits = [split for split in SPLITS if getattr(dataset, split)]
+    _check_files(dataset, splits, needs_videos)
 
     videos = _Videos(dataset)
-    annotated = [videos.item(query, split) for split, path in files.items() for query in read_annotations(path)]
+    annotated = []
+    for split in splits:
+        annotated += [videos.item(query, split) for query in read_annotations(getattr(dataset, split))]
+
+    items = annotated
+    clip_length_note = None
     if needs_videos:
         _check_videos(annotated, settings)
-    doubt = check_clip_length(annotated, dataset.clip_seconds) if needs_videos and dataset.features else None
-
-    items = [item for item in annotated if item.status != "missing video" or not needs_videos]
+        if dataset.features:
+            clip_length_note = check_clip_length(annotated, dataset.clip_seconds)
+        items = [item for item in annotated if item.status != "missing video"]
     if limit is not None:
-        annotated = items = _pilot(items, limit)
-    corpus = {
-        split: videos.corpus(split, [item for item in items if item.split == split], whole=limit is None)
-        for split in settings.evaluation.splits
-        if split in files and settings.evaluation.corpus
-    }
+        items = _pilot(items, limit)
+        annotated = items
+
+    corpus: dict[str, list[Video]] = {}
+    for split in settings.evaluation.splits:
+        if settings.evaluation.corpus and split in splits:
+            split_items = [item for item in items if item.split == split]
+            corpus[split] = videos.corpus(split, split_items, whole=limit is None)
     bank = _bank(settings, videos)
 
-    used = [item.video for item in annotated if item.video]
-    used += [video for group in corpus.values() for video in group]
-    used += [item.video for item in bank if item.video]
-    subtitled = _with_subtitles(list(dict.fromkeys(used)), dataset)
-    final = {
-        item: Item(item.query, item.split, item.video and subtitled[item.video], item.status)
-        for item in (*annotated, *bank)
-    }
-    annotated, items, bank = ([final[item] for item in group] for group in (annotated, items, bank))
-    corpus = {split: [subtitled[video] for video in group] for split, group in corpus.items()}
+    # Videos and items are immutable, so each is replaced by one that has its subtitles.
+    subtitled = _with_subtitles(_used_videos(annotated, corpus, bank), dataset)
+    subtitled_items = {}
+    for item in annotated + bank:
+        video = subtitled[item.video] if item.video else None
+        subtitled_items[item] = Item(item.query, item.split, video, item.status)
+    annotated = [subtitled_items[item] for item in annotated]
+    items = [subtitled_items[item] for item in items]
+    bank = [subtitled_items[item] for item in bank]
+    corpus = {split: [subtitled[video] for video in split_videos] for split, split_videos in corpus.items()}
 
+    scopes = _scopes(items, corpus, settings.language.match_subtitles)
+    notes = list(annotation_notes(annotated))
+    if clip_length_note:
+        notes.append(clip_length_note)
+    return Dataset(annotated, items, scopes, list(subtitled.values()), corpus, notes, needs_videos, bank)
+
+
+def _used_videos(annotated: list[Item], corpus: dict[str, list[Video]], bank: list[Item]) -> list[Video]:
+    videos = [item.video for item in annotated if item.video]
+    for split_videos in corpus.values():
+        videos += split_videos
+    videos += [item.video for item in bank if item.video]
+    return list(dict.fromkeys(videos))
+
+
+def _scopes(items: list[Item], corpus: dict[str, list[Video]], match_subtitles: bool) -> list[Scope]:
+    """A query is read with its video's subtitles. A search of the corpus may not know the video, and goes without."""
     scopes = []
     for item in items:
-        has_subtitles = item.video and item.video.subtitles and settings.language.match_subtitles
+        has_subtitles = item.video and item.video.subtitles and match_subtitles
         if has_subtitles:
             scopes.append(Scope(item, item.video))
         if not has_subtitles or item.split in corpus:
             scopes.append(Scope(item))
-    notes = [*annotation_notes(annotated), *filter(None, [doubt])]
-    return Dataset(annotated, items, scopes, list(subtitled.values()), corpus, notes, needs_videos, bank)
+    return scopes
 
 
 def _check_files(dataset: DatasetSettings, splits: list[str], needs_videos: bool) -> None:
@@ -71,7 +98,8 @@ def _check_files(dataset: DatasetSettings, splits: list[str], needs_videos: bool
     if needs_videos:
         needed += ["videos", "features"]
     for name in needed:
-        if (path := getattr(dataset, name)) and not path.exists():
+        path = getattr(dataset, name)
+        if path and not path.exists():
             raise UserError(f"dataset.{name}: {path} does not exist")
     if needs_videos and not (dataset.videos or dataset.features):
         raise UserError("dataset: give `videos` or `features`, or stop at the priors with --until embed-priors")
@@ -79,7 +107,9 @@ def _check_files(dataset: DatasetSettings, splits: list[str], needs_videos: bool
 
 def _check_videos(annotated: list[Item], settings: Settings) -> None:
     """Each split that is trained on or evaluated needs at least one of its videos."""
-    used_splits = {*settings.evaluation.splits, *(("train", "val") if settings.learns else ())}
+    used_splits = set[str](settings.evaluation.splits)
+    if settings.learns:
+        used_splits |= {"train", "val"}
     folder = settings.dataset.videos or settings.dataset.features
     for split in sorted(used_splits, key=SPLITS.index):
         videos = [item.video for item in annotated if item.split == split and item.video]
@@ -97,29 +127,27 @@ def _bank(settings: Settings, videos: "_Videos") -> list[Item]:
 
 
 class _Videos:
+    """The data set's video or feature files, looked up by the names that annotations use."""
+
     def __init__(self, dataset: DatasetSettings) -> None:
         self.dataset = dataset
-        self.sources: dict[str, Path | FeatureSource] = {}
-        if dataset.features and dataset.features.exists():
-            self.sources.update(find_features(dataset.features))
-        elif (root := dataset.videos) and root.is_dir():
-            self.sources.update({p.relative_to(root).as_posix(): p for p in walk(root, VIDEO_SUFFIXES, True)})
-        elif root and root.is_file():
-            self.sources[root.name] = root
-        self.found: dict[str, Video] = {}
-        self._index = NameIndex(self.sources)
+        self._sources = _find_sources(dataset)
+        self._index = NameIndex(self._sources)
+        self._by_id: dict[str, Video] = {}
 
     def named(self, id: str) -> Video:
-        if id not in self.found:
+        if id not in self._by_id:
             name = self._index.find(id)
-            self.found[id] = Video(id, self.sources[name] if name else None)
-        return self.found[id]
+            self._by_id[id] = Video(id, self._sources[name] if name else None)
+        return self._by_id[id]
 
     def item(self, query: Query, split: str) -> Item:
         video = self.named(query.video) if query.video else None
-        if video and video.source is None and self.sources:
+        if video and video.source is None and self._sources:
             return Item(query, split, video, "missing video")
-        return Item(query, split, video, "invalid span" if query.spans and not query.valid_spans else "ok")
+        if query.spans and not query.valid_spans:
+            return Item(query, split, video, "invalid span")
+        return Item(query, split, video, "ok")
 
     def corpus(self, split: str, items: list[Item], whole: bool) -> list[Video]:
         """The listed videos, or else the annotated ones, or else those that no annotation names."""
@@ -127,57 +155,97 @@ class _Videos:
         if self.dataset.corpus and (whole or not videos):
             videos = [self.named(id) for id in _listed(self.dataset.corpus, split)]
         elif not videos:
-            taken = {video.source for video in self.found.values()}
-            unnamed = {name: source for name, source in self.sources.items() if source not in taken}
-            videos = [Video(_plain_name(name, source), source) for name, source in unnamed.items()]
-            videos = videos or list(self.found.values())
-        videos = sorted({video for video in videos if video.source}, key=lambda video: video.id)
-        return videos if whole else videos[: len(items)]
+            videos = self._unannotated() or list(self._by_id.values())
+        present = sorted({video for video in videos if video.source}, key=lambda video: video.id)
+        return present if whole else present[: len(items)]
+
+    def _unannotated(self) -> list[Video]:
+        annotated = {video.source for video in self._by_id.values()}
+        return [
+            Video(_plain_name(name, source), source)
+            for name, source in self._sources.items()
+            if source not in annotated
+        ]
+
+
+def _find_sources(dataset: DatasetSettings) -> dict[str, Path | FeatureSource]:
+    """The features, or else the video files, by their names within their folder."""
+    root = dataset.videos
+    if dataset.features and dataset.features.exists():
+        return {**find_features(dataset.features)}
+    if root and root.is_dir():
+        return {path.relative_to(root).as_posix(): path for path in walk(root, VIDEO_SUFFIXES, True)}
+    if root and root.is_file():
+        return {root.name: root}
+    return {}
 
 
 def _plain_name(name: str, source: Path | FeatureSource) -> str:
+    """The name without its folders and, if it is a file's, without its suffix."""
     has_suffix = source.is_file() if isinstance(source, Path) else source.member is None
     return Path(name).stem if has_suffix else Path(name).name
 
 
 def _listed(path: Path, split: str) -> list[str]:
-    _, splits = next(json_records(read_text(path, limits.ANNOTATION_BYTES), path))
-    listed = (splits.get(split) or splits.get(CORPUS_SPLITS.get(split))) if isinstance(splits, dict) else None
-    if not isinstance(listed, dict | list):
+    """The ids that the file `dataset.corpus` lists for a split."""
+    _, ids_by_split = next(json_records(read_text(path, limits.ANNOTATION_BYTES), path))
+    ids = None
+    if isinstance(ids_by_split, dict):
+        ids = ids_by_split.get(split) or ids_by_split.get(CORPUS_SPLITS.get(split))
+    if not isinstance(ids, dict | list):
         raise UserError(f"{path}: expected an object that lists the videos of the split `{split}`")
-    return [str(id) for id in listed]
+    return [str(id) for id in ids]
 
 
 def _pilot(items: list[Item], limit: int) -> list[Item]:
     """The first queries of each split, `limit` in all, shared out by the splits' sizes."""
-    by_split = {split: [item for item in items if item.split == split] for split in SPLITS}
-    position = {item: index / len(group) for group in by_split.values() for index, item in enumerate(group)}
-    chosen = set(sorted(items, key=position.__getitem__)[:limit])
+    relative_positions = {}
+    for split in SPLITS:
+        split_items = [item for item in items if item.split == split]
+        for index, item in enumerate(split_items):
+            relative_positions[item] = index / len(split_items)
+    earliest_first = sorted(items, key=lambda item: relative_positions[item])
+    chosen = set(earliest_first[:limit])
     return [item for item in items if item in chosen]
 
 
 def _with_subtitles(videos: list[Video], dataset: DatasetSettings) -> dict[Video, Video]:
-    """Each video with its subtitles: those of `dataset.subtitles`, or else a file beside it."""
+    """Each video with its subtitles: those of `dataset.subtitles`, or else a file beside it, or else its own stream."""
     if not dataset.use_subtitles:
         return {video: video for video in videos}
-    root, language = dataset.subtitles, dataset.subtitle_language
+    language = dataset.subtitle_language
     if language_code(language) is None:
         raise UserError(f"dataset.subtitle_language: `{language}` is not a language such as `en`")
-    found: dict[Video, Path | list[tuple[str, float, float]] | Extracted] = {}
-    if root and root.is_file() and root.suffix.lower() not in SUBTITLE_SUFFIXES:
-        cues = read_tvqa(root)
-        index = NameIndex(cues)
-        found = {video: cues[name] for video in videos if (name := index.find(video.id)) and cues[name]}
-    elif root:
+    subtitles = _configured_subtitles(videos, dataset.subtitles, language) if dataset.subtitles else {}
+
+    remaining = {video: video.source for video in videos if isinstance(video.source, Path) and video not in subtitles}
+    files_beside = subtitles_beside(remaining.values(), language)
+    for video, path in remaining.items():
+        if path in files_beside:
+            subtitles[video] = files_beside[path][0]
+        elif dataset.extract_subtitles and path.is_file():
+            subtitles[video] = Extracted(path)
+    return {video: Video(video.id, video.source, subtitles.get(video)) for video in videos}
+
+
+def _configured_subtitles(videos: list[Video], root: Path, language: str) -> dict[Video, Subtitles]:
+    """From `dataset.subtitles`: TVQA's one file for all videos, a subtitle file, or a folder of them."""
+    subtitles: dict[Video, Subtitles] = {}
+    if root.is_file() and root.suffix.lower() not in SUBTITLE_SUFFIXES:
+        lines_by_name = read_tvqa(root)
+        index = NameIndex(lines_by_name)
+        for video in videos:
+            name = index.find(video.id)
+            if name and lines_by_name[name]:
+                subtitles[video] = lines_by_name[name]
+    else:
         files = SubtitleFiles(walk(root, SUBTITLE_SUFFIXES) if root.is_dir() else [root])
         index = NameIndex(files.names())
-        names = {video: name for video in videos if (name := index.find(video.id))}
-        found = {video: chosen[0] for video, name in names.items() if (chosen := files.choose(name, language))}
-    if root and videos and not found:
+        for video in videos:
+            name = index.find(video.id)
+            choices = files.choose(name, language) if name else None
+            if choices:
+                subtitles[video] = choices[0]
+    if videos and not subtitles:
         raise UserError(f"dataset.subtitles: {root} has none for the annotated videos, such as {videos[0].id}")
-    bare = {video: video.source for video in videos if isinstance(video.source, Path) and video not in found}
-    beside = subtitles_beside(bare.values(), language)
-    if dataset.extract_subtitles:
-        found |= {video: Extracted(path) for video, path in bare.items() if path.is_file()}
-    found |= {video: beside[path][0] for video, path in bare.items() if path in beside}
-    return {video: Video(video.id, video.source, found.get(video)) for video in videos}
+    return subtitles

@@ -12,7 +12,8 @@ def make_query(
     where: str, id: Any, text: Any, video: Any = None, spans: Any = (), duration_s: Any = None, type: Any = None
 ) -> Query:
     """A checked query. `where` names the file and line for the error."""
-    id = int(id) if isinstance(id, float) and id.is_integer() else id
+    if isinstance(id, float) and id.is_integer():
+        id = int(id)
     if isinstance(id, bool) or not isinstance(id, int | str):
         raise UserError(f"{where}: the id must be a whole number or text")
     if not isinstance(video, str | int | None) or video == "":
@@ -25,7 +26,8 @@ def make_query(
     if not all(math.isfinite(start + end) for start, end in times) or not math.isfinite(duration_s or 0):
         raise UserError(f"{where}: a time is not a finite number")
     video = None if video is None else str(video).strip()
-    return Query(id, checked_text(text, where), video, times, duration_s, None if type is None else str(type).strip())
+    type = None if type is None else str(type).strip()
+    return Query(id, checked_text(text, where), video, times, duration_s, type)
 
 
 def checked_text(text: Any, where: str) -> str:

@@ -1,4 +1,4 @@
-"""Reads a language model's answers. One that is no answer fails its row, until the server is set up otherwise."""
+"""Reads a language model's answers. An unusable answer fails its row, which a later run tries again."""
 
 import math
 import re
@@ -20,18 +20,27 @@ UNANSWERED = np.float32(1 / (1 + math.exp(30)))
 
 
 def yes_log_odds(top: Tokens) -> float:
-    """Of "Yes" against "No". An answer that is not listed is half as likely as the last one listed, at most."""
+    """The log-odds of "Yes" against "No"."""
     if not top:
         message = "the server gives no log-probabilities, which the scores so far came from; mend it"
         message += ", or set language.scoring=generated"
         raise RowError("no log-probabilities", message, permanent=False)
-    chances = [(token.strip().lower(), math.exp(max(-30.0, logprob or 0.0))) for token, logprob in top]
-    yes, no = (sum([chance for token, chance in chances if token == word]) for word in ("yes", "no"))
-    first = max(chances, key=lambda entry: entry[1])[0]
-    if first in ("<", "<th") or THOUGHT.match(first) or not yes + no:
-        raise _not_an_answer(f"starts with {first!r}, not with Yes or No")
-    unlisted = min([chance for _, chance in chances]) / 2
-    return max(LEAST_LOG_ODDS, min(30.0, math.log(yes or unlisted) - math.log(no or unlisted)))
+    tokens = [token.strip().lower() for token, _ in top]
+    probabilities = [math.exp(max(-30.0, logprob or 0.0)) for _, logprob in top]
+
+    def probability_of(word: str) -> float:
+        return sum([probability for token, probability in zip(tokens, probabilities, strict=True) if token == word])
+
+    yes = probability_of("yes")
+    no = probability_of("no")
+    likeliest = tokens[probabilities.index(max(probabilities))]
+    starts_thinking = likeliest in ("<", "<th") or THOUGHT.match(likeliest)
+    if starts_thinking or yes + no == 0:
+        raise _not_an_answer(f"starts with {likeliest!r}, not with Yes or No")
+    # An answer that is not listed is taken to be half as likely as the least likely token that is.
+    unlisted = min(probabilities) / 2
+    log_odds = math.log(yes or unlisted) - math.log(no or unlisted)
+    return max(LEAST_LOG_ODDS, min(30.0, log_odds))
 
 
 def written_score(text: str) -> float:
@@ -45,13 +54,16 @@ def written_score(text: str) -> float:
 
 
 def prose(choice: dict[str, Any]) -> str:
-    """An answer that ran out of tokens ends at its last full stop."""
-    text, cut = " ".join(choice["text"].split()), choice["finish_reason"] == "length"
-    if THOUGHT.match(text) or (cut and not text):  # A server may leave the thought out of the text.
+    """The answer's text. One that ran out of tokens ends at its last full stop, if it has one."""
+    text = " ".join(choice["text"].split())
+    ran_out = choice["finish_reason"] == "length"
+    if THOUGHT.match(text) or (ran_out and not text):  # A server may leave the thought out of the text.
         raise _not_an_answer("thinks before it answers")
-    return text[: text.rfind(".") + 1] or text if cut else text
+    if ran_out and "." in text:
+        return text[: text.rindex(".") + 1]
+    return text
 
 
 def _not_an_answer(fault: str) -> RowError:
-    cure = "turn its thinking off on the server, or set language.model to an instruct model"
-    return RowError(NOT_AN_ANSWER, f"the model {fault}; {cure}", permanent=False)
+    advice = "turn its thinking off on the server, or set language.model to an instruct model"
+    return RowError(NOT_AN_ANSWER, f"the model {fault}; {advice}", permanent=False)

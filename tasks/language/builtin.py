@@ -22,7 +22,8 @@ def relevance(cosines: np.ndarray) -> np.ndarray:
 
 
 def as_sentence(text: str) -> str:
-    return text if text.rstrip("\"'”’)").endswith((".", "!", "?")) else f"{text}."
+    is_ended = text.rstrip("\"'”’)").endswith((".", "!", "?"))
+    return text if is_ended else f"{text}."
 
 
 class Builtin:
@@ -30,9 +31,15 @@ class Builtin:
     decompose = staticmethod(split_events)
 
     def __init__(self, settings: Settings, workspace: Workspace, prompts: dict[str, str]) -> None:
-        self.settings, self.prompts = settings, prompts
+        self.settings = settings
+        self.prompts = prompts
+
         # A video's queries follow one another, so its lines are embedded once.
-        self._embed = functools.lru_cache(maxsize=16)(lambda texts: sentence_encoder(settings, workspace).embed(texts))
+        @functools.lru_cache(maxsize=16)
+        def embed(texts: tuple[str, ...]) -> np.ndarray:
+            return sentence_encoder(settings, workspace).embed(texts)
+
+        self._embed = embed
 
     def score(self, events: Sequence[str], lines: Sequence[str], scoring: str) -> np.ndarray:
         return relevance(self._embed(tuple(events)) @ self._embed(tuple(lines)).T)
@@ -41,8 +48,9 @@ class Builtin:
         return f"Close in meaning to: {event}"
 
     def narrate(self, query: str, events: Sequence[str], lines: Sequence[str]) -> str:
-        steps = [as_sentence(f"{'Then' if index else 'First'} {event}") for index, event in enumerate(events)]
+        steps = []
+        if len(events) > 1:  # A single event would only repeat the query.
+            steps.append(as_sentence(f"First {events[0]}"))
+            steps += [as_sentence(f"Then {event}") for event in events[1:]]
         dialogue = " ".join(f'Someone says "{line}"' for line in lines)
-        return fill(
-            self.prompts["narrative"], query=query, events=" ".join(steps * (len(steps) > 1)), dialogue=dialogue
-        )
+        return fill(self.prompts["narrative"], query=query, events=" ".join(steps), dialogue=dialogue)

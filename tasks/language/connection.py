@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import functools
 import os
 import re
 import secrets
@@ -20,15 +19,21 @@ from ..engine.settings import LanguageSettings, Settings
 from .vllm import check_vllm, start_vllm
 
 TOKEN_BYTES = re.compile(rb', ?"bytes": ?\[[\d, ]*\]')
-"""Unused lists, twenty an answer, that would keep the garbage collector busy for a third of our time."""
+"""Each token's bytes, which we do not use. Parsed, these lists cost a third of our time in garbage collection."""
+PERMANENT_STATUSES = (400, 413, 422)
+"""The server rejects the request itself, so sending it again would not help."""
 
 
 class Connection:
     def __init__(self, language: LanguageSettings, workspace: Workspace) -> None:
-        self.language, self._vllm, url, self._key = language, None, language.url, _api_key()
+        self.language = language
+        self._key = _api_key()
+        self._vllm = None
+        url = language.url
         if not url:
             self._vllm, url = start_vllm(language, workspace, self._key)
-        self.url, self._client = url.rstrip("/"), _client(url, self._key, language.timeout_s, language.retries)
+        self.url = url.rstrip("/")
+        self._client = _client(url, self._key, language.timeout_s, language.retries)
 
     @property
     def alive(self) -> bool:
@@ -47,9 +52,10 @@ class Connection:
         except (openai.AuthenticationError, openai.PermissionDeniedError, openai.NotFoundError) as error:
             raise _refusal(self._client, error) from None
         except openai.APIError as error:
-            status, message = getattr(error, "status_code", None), error.message.replace(self._key, "***")
+            status = getattr(error, "status_code", None)
+            message = " ".join(error.message.replace(self._key, "***").split())
             reason = f"HTTP {status}" if status else "no answer"
-            raise RowError(reason, " ".join(message.split())[:500], permanent=status in (400, 413, 422)) from None
+            raise RowError(reason, message[:500], permanent=status in PERMANENT_STATUSES) from None
         with understood():
             return orjson.loads(TOKEN_BYTES.sub(b"", answer))
 
@@ -58,7 +64,8 @@ class Connection:
         answer = self.post("/chat/completions", messages=conversation(prompt), temperature=0, **options)
         with understood():
             choice = answer["choices"][0]
-            return {"finish_reason": None} | choice | {"text": choice["message"]["content"] or ""}
+            text = choice["message"]["content"] or ""
+            return {"finish_reason": None, **choice, "text": text}
 
     def close(self) -> None:
         self._client.close()
@@ -80,37 +87,48 @@ def understood() -> Iterator[None]:
 
 
 def connect(settings: Settings, workspace: Workspace) -> Connection:
+    """The connection that this process keeps open. If the vLLM that it started has died, a new one is started."""
     language = settings.language
+    family = residents.server_family(settings)
     name = (language.url, language.model, language.revision, language.timeout_s, language.retries)
-    held = functools.partial(
-        residents.resident, residents.server_family(settings), name, lambda: Connection(language, workspace)
-    )
-    if not held().alive:
+
+    def kept_connection() -> Connection:
+        return residents.resident(family, name, lambda: Connection(language, workspace))
+
+    if not kept_connection().alive:
         residents.release()
-    return held()
+    return kept_connection()
 
 
 def check_server(settings: Settings, workspace: Workspace) -> None:
+    """Raises `UserError` before any work if the language model cannot be reached."""
     language = settings.language
     if settings.run.scheduler:
         return  # The workers may see other servers and GPUs than this machine.
     if not language.url:
-        return check_vllm(language, workspace)
-    with _client(language.url, _api_key(), min(language.timeout_s, 20), min(language.retries, 2)) as client:
+        check_vllm(language, workspace)
+        return
+    served = _served_models(language.url, min(language.timeout_s, 20), min(language.retries, 2))
+    if served is not None and language.model not in served:
+        raise UserError(f"{language.url} serves {', '.join(served)}, not {language.model}; set language.model")
+
+
+def _served_models(url: str, timeout_s: float, retries: int) -> list[str] | None:
+    """None if the server is busy, or does not list its models."""
+    with _client(url, _api_key(), timeout_s, retries) as client:
         try:
             with understood():
-                served = [str(model["id"]) for model in orjson.loads(client.get("/models", cast_to=bytes))["data"]]
+                listing = orjson.loads(client.get("/models", cast_to=bytes))
+                return [str(model["id"]) for model in listing["data"]]
         except openai.APIConnectionError:
-            raise UserError(f"no server answers at {language.url}; start it, or set language.backend=builtin") from None
+            raise UserError(f"no server answers at {url}; start it, or set language.backend=builtin") from None
         except (openai.AuthenticationError, openai.PermissionDeniedError) as error:
             raise _refusal(client, error) from None
         except openai.APIStatusError:
-            return  # It is busy, or does not list its models.
+            return None
         except RowError:
-            cure = "set language.url to an OpenAI-compatible API, which usually ends in /v1"
-            raise UserError(f"{client.base_url}models answers with no JSON list of models; {cure}") from None
-    if language.model not in served:
-        raise UserError(f"{language.url} serves {', '.join(served)}, not {language.model}; set language.model")
+            advice = "set language.url to an OpenAI-compatible API, which usually ends in /v1"
+            raise UserError(f"{client.base_url}models answers with no JSON list of models; {advice}") from None
 
 
 def _api_key() -> str:

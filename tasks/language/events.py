@@ -1,4 +1,8 @@
-"""Splits an English query into events, in the order in which they happen, without a language model."""
+"""Splits an English query into events, in the order in which they happen, without a language model.
+
+The query is cut three times: at words such as "then", around "before" and "after", and where "and" joins two verbs.
+Quotations, idioms and abbreviations are masked first, so that no cut falls inside them.
+"""
 
 import itertools
 import re
@@ -10,14 +14,20 @@ from .verbs import AUXILIARIES, CLAUSE_OPENERS, Word, parse, usual_tag
 SPLITTER_VERSION = 2
 """Raise it when a query gets other events or another count of verbs: stored splits are keyed by it."""
 MAX_EVENTS = 8
+
 CONNECTIVE = re.compile(r"\b(?:and|then|before|after|afterwards?|followed)\b", re.IGNORECASE)
+# A word with a full stop, which may be an abbreviation, and the word that follows it.
 DOTTED = re.compile(r"(?<![\w.'’])(\w+(?:\.\w+)*)\.(?=\s+(\w+\.?)|[,;])")
+# The capitalised words with these tags start a sentence, and are not names.
+OPENING_TAGS = {"PRP", "PRP$", "DT", "RB", "IN", "EX"}
+# Phrases in which "then" or "after" orders nothing: "now and then", "day after day".
 IDIOM = re.compile(
     r"""\b(?:now\s+and\s+then | then\s+and\s+(?:there|now) | (?:since|until|till|from|the|even)\s+then
       | (?:^|(?<=,\s))(?:by|back|just)\s+then | (?:by|back)\s+then(?=\W*$)
       | (?!her|you)(\w{3,})\s+after\s+(?=(?-i:[a-z]))\1 | one\s+(?:\w+\s+)?after\s+(?:another|the\s+other))\b""",
     re.IGNORECASE | re.VERBOSE,
 )
+# What separates events that are told in the order in which they happen.
 THEN = re.compile(
     r"""(?:[,;.]\s*|\s+)(?:and\s+)?
         (?:then|after\s+(?:that|which|this)(?=,|\s+(?!\w+ing\b))|afterwards?|followed\s+by)\b,?
@@ -25,12 +35,14 @@ THEN = re.compile(
       | \s+and\s+after\s+that\b | ; | [.!?]\s+(?=\w)(?!before\s+that\b)""",
     re.IGNORECASE | re.VERBOSE,
 )
+# A leading "first", "then" or "next", which is no part of the event.
 OPENING = re.compile(r"^\W*(?:(?:at\s+)?first(?!\s+(?:person|aid|class|lady)\b)|then|next(?!\s+to\b))\b,?", re.I)
-OPENING_TAGS = {"PRP", "PRP$", "DT", "RB", "IN", "EX"}
+# "After he sits down, he eats."
 FRONTED = re.compile(r"^(before|after|once)\s+(.+?),\s*(?!and\b|or\b)(.+)$", re.IGNORECASE)
+# "He eats after he sits down."
 BETWEEN = re.compile(r"[,.]?\s+(?:(?:and|but)\s+)?(?:(?:just|right|shortly)\s+)?(before(?:\s+that,?)?|after)\s+", re.I)
-# "A boy riding a bike" can be an event, but not in "runs after a boy riding a bike".
-PLACED = re.compile(
+# "Before" or "after" as a place. "A boy riding a bike" can be an event, but not in "runs after a boy riding a bike".
+SPATIAL = re.compile(
     r"""\b(?:(?:look|run|runn|ran|chas|rac|go|went|hurri|hurry|rush|follow|up)(?:e?s|e|ed|ing)?,?\s+after
       | (?:stand|stood|sit|sitt|sat|kneel|knelt|bow|pos|appear)(?:e?s|e|ed|ing)?,?\s+before)\s+$""",
     re.IGNORECASE | re.VERBOSE,
@@ -38,6 +50,9 @@ PLACED = re.compile(
 
 # Something new that is described at length is a scene to look for, even without a verb.
 SCENE = re.compile(r"an?(?:\s+(?!and\b)\w+){4}", re.IGNORECASE)
+SUBJECT_PRONOUNS = {"he", "she", "they", "we", "i"}
+# The tags of a short subject: a pronoun, a name, or a phrase such as "the old man".
+SUBJECT_TAGS = re.compile(r"PRP|NNP|(DT|PRP\$)( JJ| NN)* NN")
 
 
 class Event(NamedTuple):
@@ -48,44 +63,78 @@ class Event(NamedTuple):
     """The clause that it shares with other events, if they are joined by no more than "and"."""
 
 
-class Seals:
-    """Puts one letter that the query lacks in place of each stretch that must not be cut, and puts them back."""
+class Clause(NamedTuple):
+    time_order: tuple[int, ...]
+    """Sorting by this puts the clauses of a sentence in the order in which they happen."""
+    text: str
+
+
+class TemporalCut(NamedTuple):
+    """The two sides of a "before" or an "after", in the order in which they are written."""
+
+    left: str
+    right: str
+    right_happens_first: bool
+
+
+class Masks:
+    """Replaces text that must not be cut with a placeholder letter that the query lacks, and restores it later."""
 
     def __init__(self, query: str) -> None:
-        self._letters = (letter for letter in map(chr, itertools.count(0x20000)) if letter not in query)
-        self._texts: dict[int, str] = {}
+        rare_letters = map(chr, itertools.count(0x20000))
+        self._placeholders = (letter for letter in rare_letters if letter not in query)
+        self._originals: dict[int, str] = {}
 
-    def seal(self, text: str) -> str:
-        letter = next(self._letters)
-        self._texts[ord(letter)] = text
-        return letter
+    def mask(self, text: str) -> str:
+        placeholder = next(self._placeholders)
+        self._originals[ord(placeholder)] = text
+        return placeholder
 
-    def open(self, text: str) -> str:
-        return text.translate(self._texts)
+    def restore(self, text: str) -> str:
+        return text.translate(self._originals)
 
 
 def split_events(query: str) -> list[Event]:
-    whole, seals = [Event(query.strip())], Seals(query)
-    text = " ".join(QUOTATION.sub(lambda match: seals.seal(match[0]), query).split())
-    text = IDIOM.sub(lambda match: seals.seal(match[0]), text)
-    # In this order, a plain search is spared the loading of the tagger.
-    if not (CONNECTIVE.search(text) or (re.search(r"[,;.!?]", text.rstrip(" .!?")) and _is_english(text))):
-        return whole
-    text = DOTTED.sub(lambda match: _sealed_if_abbreviated(match, seals), text)
-    events = [Event(seals.open(action), clause=clause and seals.open(clause)) for action, clause in _events(text)]
+    unsplit = [Event(query.strip())]
+    masks = Masks(query)
+    text = QUOTATION.sub(lambda match: masks.mask(match[0]), query)
+    text = " ".join(text.split())
+    text = IDIOM.sub(lambda match: masks.mask(match[0]), text)
+    if not _may_have_several_events(text):
+        return unsplit
+    text = DOTTED.sub(lambda match: _mask_abbreviation(match, masks), text)
+
+    events = []
+    for event in _events(text):
+        clause = masks.restore(event.clause) if event.clause else None
+        events.append(Event(masks.restore(event.text), clause=clause))
+    if len(events) <= 1:
+        return unsplit
     if len(events) > MAX_EVENTS:
-        events[MAX_EVENTS - 1 :] = [Event(", ".join(event.text for event in events[MAX_EVENTS - 1 :]))]
-    return events if len(events) > 1 else whole
+        merged_rest = Event(", ".join(event.text for event in events[MAX_EVENTS - 1 :]))
+        return [*events[: MAX_EVENTS - 1], merged_rest]
+    return events
+
+
+def _may_have_several_events(text: str) -> bool:
+    if CONNECTIVE.search(text):
+        return True
+    # Punctuation is tested first, so that a plain search does not have to load the tagger.
+    has_inner_punctuation = re.search(r"[,;.!?]", text.rstrip(" .!?")) is not None
+    return has_inner_punctuation and _is_english(text)
 
 
 def _is_english(text: str) -> bool:
     """Names say nothing of the language, so capitalised words are left out."""
     words = [word for word in re.findall(r"[^\W\d]{2,}", text) if not word.istitle()]
-    return sum(usual_tag(word.lower()) not in {None, "FW"} for word in words) > 2 / 3 * len(words)
+    english_words = [word for word in words if usual_tag(word.lower()) not in {None, "FW"}]
+    return len(english_words) > 2 / 3 * len(words)
 
 
-def _sealed_if_abbreviated(match: re.Match[str], seals: Seals) -> str:
-    word, following = match[1], match[2] or ""
+def _mask_abbreviation(match: re.Match[str], masks: Masks) -> str:
+    """The text of a `DOTTED` match, with its full stops masked if it is an abbreviation."""
+    word = match[1]
+    following = match[2] or ""
     is_known = usual_tag(word.lower()) is not None
     is_abbreviated = (
         re.fullmatch(r"(?:[a-z]{1,2}\.)*[a-z]|[b-df-hj-np-tv-xz]+", word, re.IGNORECASE)  # U.S., J., Sgt.
@@ -96,60 +145,85 @@ def _sealed_if_abbreviated(match: re.Match[str], seals: Seals) -> str:
     )
     if not is_abbreviated:
         return match[0]
+    masked = word.replace(".", masks.mask(".")) + masks.mask(".")
     # In "they land in the U.S. He waves", the full stop ends the sentence too.
-    opens_sentence = following[1:].islower() and following.istitle() and usual_tag(following.lower()) in OPENING_TAGS
-    return word.replace(".", seals.seal(".")) + seals.seal(".") + "." * opens_sentence
+    ends_sentence = following[1:].islower() and following.istitle() and usual_tag(following.lower()) in OPENING_TAGS
+    return f"{masked}." if ends_sentence else masked
 
 
-def _events(text: str) -> list[tuple[str, str | None]]:
-    """Each action, with the clause that it shares with others."""
-    events, subject = [], ""
+def _events(text: str) -> list[Event]:
+    """The events of a masked query, in order of time. One without a subject takes the latest that was named."""
+    events = []
+    subject = ""
     for part in THEN.split(OPENING.sub("", text)):
         clauses = _clauses(part.strip(" ,.;"))
-        subject = next((found for _, clause in clauses if (found := _subject(clause))), subject)
-        for _, clause in sorted(clauses):
-            actions = _actions(clause, subject)
-            events += [(action, clause if len(actions) > 1 else None) for action in actions]
+        subject = _first_subject(clauses) or subject
+        for clause in sorted(clauses):
+            actions = _actions(clause.text, subject)
+            shared_clause = clause.text if len(actions) > 1 else None
+            events += [Event(action, clause=shared_clause) for action in actions]
     return events
 
 
-def _clauses(text: str) -> list[tuple[tuple[int, ...], str]]:
-    """The clauses around "before" and "after" as they are written, each with a key that sorts them in time."""
-    if not (cut := _cut_in_time(text)):
-        return [((), text)] if re.search(r"\w", text) else []
-    left, right, swapped = cut
-    sides = ((int(swapped), left), (int(not swapped), right))
-    return [((rank, *key), clause) for rank, side in sides for key, clause in _clauses(side)]
+def _first_subject(clauses: list[Clause]) -> str:
+    for clause in clauses:
+        subject = _subject(clause.text)
+        if subject:
+            return subject
+    return ""
 
 
-def _cut_in_time(text: str) -> tuple[str, str, bool] | None:
-    """The two sides of the first "before" or "after" that orders events, and whether the second happens first."""
+def _clauses(text: str, time_order: tuple[int, ...] = ()) -> list[Clause]:
+    """The clauses around "before" and "after", in the order in which they are written."""
+    cut = _temporal_cut(text)
+    if cut is None:
+        has_words = re.search(r"\w", text) is not None
+        return [Clause(time_order, text)] if has_words else []
+    earlier = (*time_order, 0)
+    later = (*time_order, 1)
+    if cut.right_happens_first:
+        return _clauses(cut.left, later) + _clauses(cut.right, earlier)
+    return _clauses(cut.left, earlier) + _clauses(cut.right, later)
+
+
+def _temporal_cut(text: str) -> TemporalCut | None:
+    """The cut at the first "before" or "after" that orders events."""
     fronted = FRONTED.match(text) or FRONTED.match(_with_comma(text))
-    # A long phrase that a comma sets off is a scene too.
-    if fronted and (len(fronted[2].split()) >= 4 or _tells_event(fronted[2])):
-        return fronted[2], fronted[3], fronted[1].lower() == "before"
+    if fronted:
+        connective, left, right = fronted.groups()
+        # A long phrase that a comma sets off is a scene too.
+        if len(left.split()) >= 4 or _tells_event(left):
+            return TemporalCut(left, right, right_happens_first=connective.lower() == "before")
+
     for match in BETWEEN.finditer(text):
-        word, *that = match[1].lower().split()
-        left, right = text[: match.start()], text[match.end() :]
-        placed = bool(PLACED.search(text[: match.end()][-40:]))
-        if that or _tells_event(right, placed) or (word == "after" and not placed and SCENE.match(right)):
-            return left, right, word == "after" or bool(that)
+        connective = match[1].lower()
+        left = text[: match.start()]
+        right = text[match.end() :]
+        if connective.endswith(("that", "that,")):  # "He eats. Before that, he cooks."
+            return TemporalCut(left, right, right_happens_first=True)
+        is_spatial = SPATIAL.search(text[: match.end()][-40:]) is not None
+        follows_scene = connective == "after" and not is_spatial and SCENE.match(right)
+        if _tells_event(right, is_spatial) or follows_scene:
+            return TemporalCut(left, right, right_happens_first=connective == "after")
     return None
 
 
-def _tells_event(text: str, placed: bool = False) -> bool:
+def _tells_event(text: str, is_spatial: bool = False) -> bool:
     """Whether `text` begins with a clause or a gerund, and not with a mere noun phrase such as "dinner"."""
     text = f"after {_beginning(text)}"
     for previous, word in itertools.pairwise(parse(text)):
         if word.lower in {"and", ","} and _opens_clause(text[word.end :]):
-            break
-        if word.lower in CLAUSE_OPENERS and (placed or word.lower != "who"):
-            break
-        if previous.start == 0 and word.tag == "VBG":
+            return False
+        if word.lower in CLAUSE_OPENERS and (is_spatial or word.lower != "who"):
+            return False
+        is_first_word = previous.start == 0
+        if is_first_word and word.tag == "VBG":
             return True
-        if word.verb or word.tag == "MD" or word.lower in AUXILIARIES | {"he", "she", "they", "we", "i"}:
-            is_participle = previous.start > 0 and (word.lower.endswith("ing") or word.tag == "VBN")
-            return previous.lower not in {"and", ",", "to"} and not (placed and is_participle)
+        if _is_verb_or_auxiliary(word) or word.tag == "MD" or word.lower in SUBJECT_PRONOUNS:
+            if previous.lower in {"and", ",", "to"}:
+                return False
+            is_participle = not is_first_word and (word.lower.endswith("ing") or word.tag == "VBN")
+            return not (is_spatial and is_participle)
     return False
 
 
@@ -160,9 +234,10 @@ def _beginning(text: str) -> str:
 
 def _with_comma(text: str) -> str:
     """Put the comma into "after a car stops a dog barks"."""
-    words = parse(text) if text.lower().startswith(("before ", "after ", "once ")) else []
-    first_verb = next((index for index, word in enumerate(words) if word.verb), len(words))
-    for previous, word in itertools.pairwise(words[first_verb:]):
+    if not text.lower().startswith(("before ", "after ", "once ")):
+        return text
+    from_first_verb = itertools.dropwhile(lambda word: not word.verb, parse(text))
+    for previous, word in itertools.pairwise(from_first_verb):
         if previous.tag not in {"CC", "DT"} and _opens_clause(text[word.start :]):
             return f"{text[: previous.end]}, {text[word.start :]}"
     return text
@@ -170,20 +245,17 @@ def _with_comma(text: str) -> str:
 
 def _actions(clause: str, subject: str) -> list[str]:
     """Cut "A walks in and sits down" at each joined verb, and give a subject to the parts that have none."""
-    lead = "he " if _opens_with_verb(clause) else ""
-    text = lead + clause
-    words = parse(text)[bool(lead) :]
-    pieces: list[list[Word]] = [[]]
-    for index, word in enumerate(words):
-        joins = word.lower in {"and", ","} and any(earlier.verb for earlier in pieces[-1])
-        if joins and _opens_action(words[index + 1 :], text[word.end :]):
-            pieces.append([])
-        else:
-            pieces[-1].append(word)
+    if _opens_with_verb(clause):
+        text = f"he {clause}"  # The tagger needs a subject to recognise the verb.
+        words = parse(text)[1:]
+    else:
+        text = clause
+        words = parse(text)
+
     actions = []
-    for piece in pieces:
-        action = text[piece[0].start : piece[-1].end].strip(" ,")
-        if _leads_with_verb(piece):
+    for phrase in _cut_at_joined_verbs(words, text):
+        action = text[phrase[0].start : phrase[-1].end].strip(" ,")
+        if _leads_with_verb(phrase):
             actions.append(f"{subject} {action}".strip())
         else:
             subject = _subject(action) or subject
@@ -191,34 +263,63 @@ def _actions(clause: str, subject: str) -> list[str]:
     return actions
 
 
+def _cut_at_joined_verbs(words: list[Word], text: str) -> list[list[Word]]:
+    """The words of each action, without the "and" or the comma between them."""
+    phrases: list[list[Word]] = [[]]
+    for index, word in enumerate(words):
+        may_end_phrase = word.lower in {"and", ","} and any(earlier.verb for earlier in phrases[-1])
+        if may_end_phrase and _opens_action(words[index + 1 :], text[word.end :]):
+            phrases.append([])
+        else:
+            phrases[-1].append(word)
+    return phrases
+
+
 def _opens_with_verb(clause: str) -> bool:
     """Whether a clause such as "hands Park a coffee" reads as a predicate once it follows a subject."""
-    alone, words = parse(clause), parse(f"he {clause}")[1:]
-    is_subject = len(alone) > 1 and alone[1].verb and not alone[0].verb
-    is_noun = [word.tag for word in alone[:2]] == ["NN", "IN"] and not alone[0].lower.endswith("ing")  # man in black
-    return _leads_with_verb(words) and not (is_subject or is_noun)
+    words = parse(clause)
+    if len(words) > 1 and words[1].verb and not words[0].verb:
+        return False  # Its first word is the subject.
+    first_tags = [word.tag for word in words[:2]]
+    if first_tags == ["NN", "IN"] and not words[0].lower.endswith("ing"):
+        return False  # "man in black"
+    return _leads_with_verb(parse(f"he {clause}")[1:])
 
 
 def _leads_with_verb(words: list[Word]) -> bool:
-    first = next((word for word in words if word.tag != "RB"), None)
-    return first is not None and (first.verb or first.lower in AUXILIARIES)
+    """Whether the first word that is no adverb is a verb."""
+    for word in words:
+        if word.tag != "RB":
+            return _is_verb_or_auxiliary(word)
+    return False
+
+
+def _is_verb_or_auxiliary(word: Word) -> bool:
+    return word.verb or word.lower in AUXILIARIES
 
 
 def _opens_action(words: list[Word], text: str) -> bool:
-    return _opens_clause(text) or (_leads_with_verb(words) and not words[0].lower.endswith("ing"))
+    if _opens_clause(text):
+        return True
+    return _leads_with_verb(words) and not words[0].lower.endswith("ing")
 
 
 def _opens_clause(text: str) -> bool:
     """Whether `text` begins with a subject and a verb in a simple tense. "A man is talking" goes on meanwhile."""
-    words = parse(_beginning(text))
-    verb = next((index for index, word in enumerate(words) if word.verb), 0)
-    subject = " ".join(word.tag for word in words[:verb])
-    is_simple = verb > 0 and words[verb].lower.endswith(("s", "ed")) and words[verb].lower not in AUXILIARIES
-    return is_simple and bool(re.fullmatch(r"PRP|NNP|(DT|PRP\$)( JJ| NN)* NN", subject))
+    subject_tags = []
+    for word in parse(_beginning(text)):
+        if word.verb:
+            is_simple_tense = word.lower.endswith(("s", "ed")) and word.lower not in AUXILIARIES
+            return is_simple_tense and SUBJECT_TAGS.fullmatch(" ".join(subject_tags)) is not None
+        subject_tags.append(word.tag)
+    return False
 
 
 def _subject(text: str) -> str:
+    """What stands before the first verb."""
     if _opens_with_verb(text):
         return ""
-    first = next((word for word in parse(text) if word.verb or word.lower in AUXILIARIES), None)
-    return text[: first.start].strip() if first else ""
+    for word in parse(text):
+        if _is_verb_or_auxiliary(word):
+            return text[: word.start].strip()
+    return ""

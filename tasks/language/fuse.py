@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 T5_TOKENS = 226
 T5_VOCABULARY = "google-t5/t5-small"
 """Every size of T5 has the same vocabulary, so this one counts tokens for CogVideoX's."""
-
+T5_CONTROL_TOKEN_START = re.compile(r"<(?=/s>|pad>|unk>|extra_id_)")
 
 Story = tuple[str, list[str], list[tuple[str, str]]]
 """A query, its events, and each kept line with the event that it matches best."""
@@ -58,43 +58,67 @@ class Fuse(LanguageStage[Story, Fused]):
 
     def bind(self, data: Dataset, upstream: Upstream, demand: Demand) -> Bindings:
         language = self.settings.language
-        decomposed, subtitles, scored = upstream["decompose"], upstream["read-subtitles"], upstream["score-subtitles"]
-        events, lines = decomposed.column("events"), subtitles.column("texts")
-        scores, best_events = scored.column("scores"), scored.column("best_events")
+        decomposed = upstream["decompose"]
+        subtitles = upstream["read-subtitles"]
+        scored = upstream["score-subtitles"]
+        events_by_key = decomposed.column("events")
+        lines_by_key = subtitles.column("texts")
+        scores_by_key = scored.column("scores")
+        best_events_by_key = scored.column("best_events")
+
         for scope in demand.unbound(data.scopes):
-            (item, video), scores_key = scope, scored.keys.get(scope)
-            if not (key := demand.unready((item.query.text, video), decomposed.keys[item], scores_key)):
-                texts, kept = [event.text for event in events[decomposed.keys[item]]], []
-                if scores_key:
-                    demand.details[scope] = best = best_lines(scores[scores_key], language.top_k, language.threshold)
-                    kept = [(lines[subtitles.keys[video]][n], texts[best_events[scores_key][n]]) for n in best]
-                key = demand.add(item.subject, (item.query.text, texts, kept))
-            yield scope, key
+            item, video = scope
+            events_key = decomposed.keys[item]
+            scores_key = scored.keys.get(scope)
+            unready_key = demand.unready((item.query.text, video), events_key, scores_key)
+            if unready_key:
+                yield scope, unready_key
+                continue
+
+            events = [event.text for event in events_by_key[events_key]]
+            kept_lines = []
+            if scores_key:
+                line_numbers = best_lines(scores_by_key[scores_key], language.top_k, language.threshold)
+                demand.details[scope] = line_numbers
+                for number in line_numbers:
+                    line = lines_by_key[subtitles.keys[video]][number]
+                    best_event = events[best_events_by_key[scores_key][number]]
+                    kept_lines.append((line, best_event))
+            yield scope, demand.add(item.subject, (item.query.text, events, kept_lines))
 
     def notes(self, data: Dataset, demand: Demand) -> Iterator[str]:
-        if cuts := sum(demand.column("cut").values()):
-            yield f"{cuts} prompts were cut to T5's {T5_TOKENS} tokens"
+        cut_prompts = sum(demand.column("cut").values())
+        if cut_prompts:
+            yield f"{cut_prompts} prompts were cut to T5's {T5_TOKENS} tokens"
 
     def unsound(self, keys: set[str]) -> Iterable[str]:
-        stored = self.cells(keys, "narrative") if self.on_server else {}
-        return [key for key, narrative in stored.items() if THOUGHT.match(narrative)]
+        """The stored rows whose narrative is a language model's reasoning, and not its answer."""
+        if not self.on_server:
+            return []
+        narratives = self.cells(keys, "narrative")
+        return [key for key, narrative in narratives.items() if THOUGHT.match(narrative)]
 
     def compute(self, rows: list[Row[Story]]) -> Iterable[Result[Fused]]:
         easy_story = ("A man waves.", ["A man waves."], [("Hello!", "A man waves.")])
         return self.ask_backend(self.fuse, rows, easy_story)
 
     def fuse(self, input: Story) -> Fused:
-        query, events, kept = input
-        narrative = self.backend.narrate(query, events, [line for line, _ in kept]).strip()
-        prompt = fill(self.prompts["render"], query=as_sentence(query), narrative=narrative) if narrative else query
-        prompt = re.sub(r"<(?=/s>|pad>|unk>|extra_id_)", "< ", prompt)  # T5's control tokens
+        query, events, kept_lines = input
+        narrative = self.backend.narrate(query, events, [line for line, _ in kept_lines]).strip()
+        prompt = query
+        if narrative:
+            prompt = fill(self.prompts["render"], query=as_sentence(query), narrative=narrative)
+        prompt = T5_CONTROL_TOKEN_START.sub("< ", prompt)
+
         encoded = self._tokenizer().encode(prompt)
-        if cut := len(encoded) > T5_TOKENS:
-            # The query comes first, so it is the narrative's end that goes.
-            prompt = prompt[: encoded.offsets[T5_TOKENS - 1][0]].rsplit(" ", 1)[0]
+        is_too_long = len(encoded) > T5_TOKENS
+        if is_too_long:
+            # The prompt ends at the last whole word that fits. The query comes first, so the narrative is what is cut.
+            last_token_start = encoded.offsets[T5_TOKENS - 1][0]
+            prompt = prompt[:last_token_start].rsplit(" ", 1)[0]
             encoded = self._tokenizer().encode(prompt)
-        reasons = [self.backend.reason(event, line) for line, event in kept]
-        return Fused(prompt, narrative, reasons, len(encoded), cut)
+        reasons = [self.backend.reason(event, line) for line, event in kept_lines]
+        return Fused(prompt, narrative, reasons, tokens=len(encoded), cut=is_too_long)
 
     def _tokenizer(self) -> "Tokenizer":
         return _tokenizer(pinned(self.workspace, T5_VOCABULARY))

@@ -22,19 +22,33 @@ FIELDS = {
 
 def load_prompts(folder: Path | None) -> dict[str, str]:
     files = {name: SHIPPED / f"{name}.txt" for name in FIELDS}
-    if folder and not folder.is_dir():
+    if folder:
+        files |= _user_files(folder)
+    prompts = {name: read_text(file, 2**16).strip() for name, file in files.items()}
+    for name, prompt in prompts.items():
+        _check_fields(prompt, FIELDS[name], files[name])
+    return prompts
+
+
+def _user_files(folder: Path) -> dict[str, Path]:
+    if not folder.is_dir():
         raise UserError(f"language.prompts: {folder} is not a folder")
-    for file in folder.glob("[!.]*.txt") if folder else ():
+    files = {}
+    for file in folder.glob("[!.]*.txt"):
         if file.stem not in FIELDS:
             raise UserError(f"{file}: no prompt has this name; they are {', '.join(FIELDS)}")
         files[file.stem] = file
-    prompts = {name: read_text(file, 2**16).strip() for name, file in files.items()}
-    for name, prompt in prompts.items():
-        used = set(Template(prompt).get_identifiers())
-        if not used or used - FIELDS[name]:
-            problem = f"unknown field ${min(used - FIELDS[name])}" if used else "no field is used"
-            raise UserError(f"{files[name]}: {problem}; it can use ${', $'.join(sorted(FIELDS[name]))}")
-    return prompts
+    return files
+
+
+def _check_fields(prompt: str, allowed: set[str], file: Path) -> None:
+    used = set(Template(prompt).get_identifiers())
+    unknown = used - allowed
+    choices = ", ".join(f"${field}" for field in sorted(allowed))
+    if not used:
+        raise UserError(f"{file}: no field is used; it can use {choices}")
+    if unknown:
+        raise UserError(f"{file}: unknown field ${min(unknown)}; it can use {choices}")
 
 
 def fill(prompt: str, **fields: str) -> str:

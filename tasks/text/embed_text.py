@@ -54,19 +54,31 @@ class EmbedText(Stage[Texts | Lines, TextVectors]):
             sentence_encoder(self.settings, self.workspace)
 
     def bind(self, data: Dataset, upstream: Upstream, demand: Demand) -> Bindings:
-        decomposed, subtitles, spoken = upstream["decompose"], upstream["read-subtitles"].keys, data.has_subtitles
-        events, speech = decomposed.column("events"), self._sentence_model if spoken else None
+        decomposed = upstream["decompose"]
+        subtitles_keys = upstream["read-subtitles"].keys
+        events_by_key = decomposed.column("events")
+        has_subtitles = data.has_subtitles
+        sentence_model = self._sentence_model if has_subtitles else None
+
         for item in demand.unbound(data.items):
-            if not (key := demand.unready(item.query.text, decomposed.keys[item])):
-                texts = query_texts(item.query.text, events[decomposed.keys[item]])
-                key = demand.add(item.subject, [texts, speech], (texts, True, spoken))
+            events_key = decomposed.keys[item]
+            key = demand.unready(item.query.text, events_key)
+            if not key:
+                texts = query_texts(item.query.text, events_by_key[events_key])
+                key = demand.add(item.subject, [texts, sentence_model], (texts, True, has_subtitles))
             yield item, key
-        for video in demand.unbound(subtitles):
-            yield video, demand.unready(video, subtitles[video]) or self.ask_for_lines(demand, subtitles[video])
+
+        for video in demand.unbound(subtitles_keys):
+            key = demand.unready(video, subtitles_keys[video])
+            if not key:
+                key = self.ask_for_lines(demand, subtitles_keys[video])
+            yield video, key
 
     def ask_for_lines(self, demand: Demand, subtitles_key: str, for_network: bool = True) -> str:
         """Only a trained network reads the lines' `vectors`, which SigLIP 2 takes a tenth of a second each to make."""
-        content = [subtitles_key, self._sentence_model] + ["sentences only"] * (not for_network)
+        content = [subtitles_key, self._sentence_model]
+        if not for_network:
+            content.append("sentences only")
         return demand.add("subtitles", content, Lines(subtitles_key, for_network))
 
     @functools.cached_property
@@ -74,36 +86,56 @@ class EmbedText(Stage[Texts | Lines, TextVectors]):
         return self.model_identity(self.settings.encoder.sentence_model)
 
     def notes(self, data: Dataset, demand: Demand) -> Iterator[str]:
-        cut = demand.column("cut")
-        if cuts := sum(bool(cut.get(demand.keys[item])) for item in data.items):
-            yield f"{cuts} queries were cut to the encoder's context; their events are embedded separately"
+        cut_by_key = demand.column("cut")
+        cut_queries = sum(1 for item in data.items if cut_by_key.get(demand.keys[item]))
+        if cut_queries:
+            yield f"{cut_queries} queries were cut to the encoder's context; their events are embedded separately"
 
     def compute(self, rows: list[Row[Texts | Lines]]) -> Iterator[TextVectors]:
+        subtitles_keys = [row.input.subtitles_key for row in rows if isinstance(row.input, Lines)]
+        lines_by_key = open_table(self.workspace, "read-subtitles").read(subtitles_keys, "texts")
+        sentences_only = all(isinstance(row.input, Lines) and not row.input.for_network for row in rows)
+
         batch: list[Texts] = []
-        subtitles = open_table(self.workspace, "read-subtitles")
-        lines = subtitles.read((row.input.subtitles_key for row in rows if isinstance(row.input, Lines)), "texts")
-        pictures = any(not isinstance(row.input, Lines) or row.input.for_network for row in rows)
         for row in rows:
-            batch.append((lines[row.input.subtitles_key], False, True) if isinstance(row.input, Lines) else row.input)
-            if row is rows[-1] or sum(len(texts) for texts, _, _ in batch) >= TEXTS_PER_BATCH:
-                yield from embed_texts(batch, self.settings, self.workspace, pictures)
+            if isinstance(row.input, Lines):
+                batch.append((lines_by_key[row.input.subtitles_key], False, True))
+            else:
+                batch.append(row.input)
+            is_full = sum(len(texts) for texts, _, _ in batch) >= TEXTS_PER_BATCH
+            if is_full or row is rows[-1]:
+                yield from embed_texts(batch, self.settings, self.workspace, pictures=not sentences_only)
                 batch = []
 
 
 def query_texts(query: str, events: Sequence[Event]) -> list[str]:
-    return [query, *([event.text for event in events if event.stated] or [query])]
+    """The query, and then its stated events. If it has none, the query stands for its one event."""
+    stated_events = [event.text for event in events if event.stated]
+    return [query, *(stated_events or [query])]
 
 
 def embed_texts(
     inputs: Sequence[Texts], settings: Settings, workspace: Workspace, pictures: bool = True
 ) -> Iterator[TextVectors]:
-    clip = picture_encoder(settings, workspace)
+    """Embeds all the groups of texts in one batch. Without `pictures`, only the sentence model runs."""
+    encoder = picture_encoder(settings, workspace)
     texts = [text for group, _, _ in inputs for text in group]
-    vectors, cuts = (clip.embed_texts(texts), clip.are_cut(texts)) if pictures else (np.zeros((0, clip.width)), [])
-    spoken = any(wanted for _, _, wanted in inputs)
-    sentences = sentence_encoder(settings, workspace).embed(texts) if spoken else np.zeros((0, 0))
+    if pictures:
+        vectors = encoder.embed_texts(texts)
+        is_cut = encoder.are_cut(texts)
+    else:
+        vectors = np.zeros((0, encoder.width))
+        is_cut = []
+    if any(wants_sentences for _, _, wants_sentences in inputs):
+        sentence_vectors = sentence_encoder(settings, workspace).embed(texts)
+    else:
+        sentence_vectors = np.zeros((0, 0))
+
     start = 0
     for group, is_query, _ in inputs:
-        own = slice(start, start := start + len(group))
-        matrix = np.vstack([vectors[own], clip.neutral]) if is_query else vectors[own]
-        yield TextVectors(matrix, sentences[own], sum(cuts[own]))
+        end = start + len(group)
+        group_vectors = vectors[start:end]
+        if is_query:
+            group_vectors = np.vstack([group_vectors, encoder.neutral])
+        yield TextVectors(group_vectors, sentence_vectors[start:end], cut=sum(is_cut[start:end]))
+        start = end
