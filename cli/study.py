@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -10,6 +10,7 @@ from .options import Config, Json, Place, Seeds, Set, names, open_config
 from .output import plain, print_json, print_table, say, show
 
 if TYPE_CHECKING:
+    from ..tasks.study.ablation import Ablation
     from ..tasks.study.study import Study
 
 Split = Annotated[Literal["val", "test"] | None, typer.Option(help="By default `test`, if it has true moments.")]
@@ -33,19 +34,28 @@ def score(
     if json:
         return print_json(results)
     for task, result in results.items():
-        subsets = result.pop("subsets", {})
-        extras = {
-            name: result.pop(name) for name in ("intervals", "difference", "difference_intervals") if name in result
-        }
-        rows = [
-            {task.upper(): metric, "all": value}
-            | {name: values.get(metric) for name, values in (extras | subsets).items()}
-            for metric, value in result.items()
-        ]
-        print_table(
-            rows + [{task.upper(): "queries"} | {name: s["queries"] for name, s in subsets.items()}] * bool(subsets)
-        )
+        print_table(_score_table(task.upper(), result))
         print()
+
+
+def _score_table(heading: str, result: dict[str, Any]) -> list[dict[str, Any]]:
+    """A row for each metric. Beside its value stand its intervals, its difference and each subset's value."""
+    metrics = dict(result)
+    subsets = metrics.pop("subsets", {})
+    columns = {}
+    for name in ("intervals", "difference", "difference_intervals"):
+        if name in metrics:
+            columns[name] = metrics.pop(name)
+    columns |= subsets
+
+    rows = []
+    for metric, value in metrics.items():
+        cells = {name: column.get(metric) for name, column in columns.items()}
+        rows.append({heading: metric, "all": value, **cells})
+    if subsets:
+        query_counts = {name: subset["queries"] for name, subset in subsets.items()}
+        rows.append({heading: "queries", **query_counts})
+    return rows
 
 
 def ablate(
@@ -65,33 +75,47 @@ def ablate(
     from ..tasks.study.documents import ablation_sheet
     from ..tasks.study.report import Report
     from ..tasks.study.tables import ablation_rows
-    from .progress import Terminal
 
     settings, place = open_config(config, set, workspace)
-    document = out and Report(place, out, config, set or ())
+    document = Report(place, out, config, set or ()) if out else None
     ablation = Ablation(settings, place, names(variants), seeds, split)
     if plan:
         return show(ablation.costs, json, ["variant", "rows", "seconds", "render_hours", "skipped"])
     for cost in ablation.costs:
-        say(f"{cost.variant}: {cost.skipped or f'{cost.rows} rows, about {duration(cost.seconds)}'}")
+        if cost.skipped:
+            say(f"{cost.variant}: {cost.skipped}")
+        else:
+            say(f"{cost.variant}: {cost.rows} rows, about {duration(cost.seconds)}")
     ablation.check_budget()
-    with Terminal() as terminal:
-        if any(cost.rows for cost in ablation.costs) or os.environ.get("PREFECT_API_URL"):
-            from ..flows.server import prefect_api
 
-            with prefect_api():
-                from ..flows.study import ablate_prepared
-
-                study = ablate_prepared(ablation, terminal)
-        else:  # No task would run, so Prefect need not start.
-            study = ablation.run(lambda pipeline: pipeline.run(observer=terminal), terminal)
+    study = _run_ablation(ablation)
     _list_stale(study)
     if document:
         document.write(study)
-    sheet = ablation_sheet(study, rows := ablation_rows(study))
+    rows = ablation_rows(study)
+    sheet = ablation_sheet(study, rows)
     for note in (sheet.title, *sheet.notes):
         say(note)
-    show(rows if json else [dict(zip(sheet.columns, row, strict=True)) for row in sheet.rows], json)
+    if not json:
+        rows = [dict(zip(sheet.columns, cells, strict=True)) for cells in sheet.rows]
+    show(rows, json)
+
+
+def _run_ablation(ablation: "Ablation") -> "Study":
+    from .progress import Terminal
+
+    has_work = any(cost.rows for cost in ablation.costs)
+    with Terminal() as terminal:
+        if not has_work and not os.environ.get("PREFECT_API_URL"):
+            # No task would run, so Prefect need not start.
+            return ablation.run(lambda pipeline: pipeline.run(observer=terminal), terminal)
+
+        from ..flows.server import prefect_api
+
+        with prefect_api():
+            from ..flows.study import ablate_prepared
+
+            return ablate_prepared(ablation, terminal)
 
 
 def report(
@@ -114,7 +138,8 @@ def report(
 
     settings, place = open_config(config, set, workspace)
     document = Report(place, out, config, set or ())
-    headline = document.write(study := Study(settings, place, split, compare or ()))
+    study = Study(settings, place, split, compare or ())
+    headline = document.write(study)
     _list_stale(study)
     if os.environ.get("PREFECT_API_URL"):
         from ..flows.server import prefect_api

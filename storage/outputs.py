@@ -13,13 +13,18 @@ class Outputs:
     """The workspace remembers the hash of each file that it writes."""
 
     def __init__(self, workspace: Workspace, kind: str) -> None:
-        self.workspace, self.kind = workspace, kind
+        self.workspace = workspace
+        self.kind = kind
 
     def check(self, path: Path) -> None:
-        """Call it before any work. An empty file has nothing to lose."""
-        if not (folder := next((p for p in path.absolute().parents if p.exists()), Path())).is_dir():
-            raise UserError(f"cannot write {path}, since {folder} is not a folder")
-        if path.exists() and not (self._wrote(path) or (path.is_file() and not path.stat().st_size)):
+        """Raises `UserError` if `path` cannot be written, or would lose something. Call it before any work."""
+        nearest_existing = next((parent for parent in path.absolute().parents if parent.exists()), Path())
+        if not nearest_existing.is_dir():
+            raise UserError(f"cannot write {path}, since {nearest_existing} is not a folder")
+        if not path.exists() or self._wrote(path):
+            return
+        is_empty_file = path.is_file() and path.stat().st_size == 0
+        if not is_empty_file:
             raise UserError(
                 f"{path} exists and is not {self.kind} as this workspace wrote it; choose another name, or move it"
             )
@@ -31,7 +36,7 @@ class Outputs:
         write_atomically(path, content)
 
     def remove(self, path: Path) -> None:
-        """If it is ours."""
+        """Removes the file only if this workspace wrote it."""
         if self._wrote(path):
             path.unlink()
 
@@ -41,5 +46,7 @@ class Outputs:
         with path.open("rb") as file:
             return self.workspace.exists(self._marker(hashlib.file_digest(file, "sha256").hexdigest()))
 
-    def _marker(self, content: str) -> str:
-        return f"outputs/{hashlib.sha256(f'{self.kind} {content}'.encode()).hexdigest()[:32]}"
+    def _marker(self, content_hash: str) -> str:
+        """The empty file in the workspace that says that an output with this hash was written."""
+        name = hashlib.sha256(f"{self.kind} {content_hash}".encode()).hexdigest()[:32]
+        return f"outputs/{name}"

@@ -42,27 +42,38 @@ class Workspace:
 
     def __init__(self, location: str | Path) -> None:
         self.is_local = "://" not in str(location)
-        self.location = str(Path(location).expanduser().resolve()) if self.is_local else str(location).rstrip("/")
+        if self.is_local:
+            self.location = str(Path(location).expanduser().resolve())
+            protocol = "file"
+        else:
+            self.location = str(location).rstrip("/")
+            protocol = self.location.partition("://")[0]
         try:
-            self.fs: Any = fsspec.filesystem(
-                "file" if self.is_local else self.location.partition("://")[0], use_listings_cache=False
-            )
+            self.fs: Any = fsspec.filesystem(protocol, use_listings_cache=False)
         except (ImportError, ValueError) as error:
             raise WorkspaceError(f"cannot open {self.location}: {error}. S3 needs the `s3` extra") from error
         if self.is_local and Path(self.location).is_file():
             raise WorkspaceError(f"the workspace {self.location} is a file, not a folder")
+        self._is_older = self._checked_format() not in (None, FORMAT)
+
+    def _checked_format(self) -> int | None:
+        """The stored format, or None where a workspace is yet to be created. Raises if the place cannot be used."""
         try:
-            taken = OWN_NAMES & set(self.list(""))
-            found = json.loads(self.read(MARKER))["format"] if self.exists(MARKER) else None
+            names_in_use = OWN_NAMES & set(self.list(""))
+            stored_format = json.loads(self.read(MARKER))["format"] if self.exists(MARKER) else None
         except (ValueError, KeyError, TypeError) as error:
             raise WorkspaceError(f"{self.path(MARKER)} is not a workspace's marker: {error}") from error
         except Exception as error:  # Each storage service's client has error classes of its own.
             raise WorkspaceError(f"cannot open {self.location}: {error}") from error
-        if found is None and taken:
-            raise WorkspaceError(f"{self.location} is no workspace, and has its own `{min(taken)}`; choose another")
-        if found not in (None, *range(1, FORMAT + 1)):
-            raise WorkspaceError(f"{self.location} has format {found} and this release reads {FORMAT}; upgrade it")
-        self._is_older = found not in (None, FORMAT)
+        if stored_format is None and names_in_use:
+            raise WorkspaceError(
+                f"{self.location} is no workspace, and has its own `{min(names_in_use)}`; choose another"
+            )
+        if stored_format is not None and stored_format not in range(1, FORMAT + 1):
+            raise WorkspaceError(
+                f"{self.location} has format {stored_format} and this release reads {FORMAT}; upgrade it"
+            )
+        return stored_format
 
     @staticmethod
     def chosen(location: str | Path | None, default: str | Path = "workspace") -> "Workspace":
@@ -72,22 +83,23 @@ class Workspace:
         return _shared, (self.location,)
 
     def create(self) -> None:
-        """Call it before writing. It also keeps older releases, whose `gc` would misjudge our rows, out."""
+        """Call it before writing. It records today's format, which keeps out older releases and their `gc`."""
         if self._is_older or not self.exists(MARKER):
             self.write(MARKER, json.dumps({"format": FORMAT}).encode())
             self._is_older = False
 
     def make_private(self) -> None:
-        """Shut other users out, but for the group of a setgid folder. A folder with other files keeps its mode."""
+        """Shut other users out. If the root also holds files that are not ours, only our subfolders are closed."""
         self.create()
         root = Path(self.location) if self.is_local else self.cache
         root.mkdir(parents=True, exist_ok=True)
-        shared = self.is_local and {entry.name for entry in root.iterdir()} - OWN_NAMES - {MARKER}
-        for folder in [root / name for name in ("tables", "media", "libraries", "cache")] if shared else [root]:
+        other_files = {entry.name for entry in root.iterdir()} - OWN_NAMES - {MARKER}
+        folders = [root]
+        if self.is_local and other_files:
+            folders = [root / name for name in ("tables", "media", "libraries", "cache")]
+        for folder in folders:
             folder.mkdir(exist_ok=True)
-            mode = folder.stat().st_mode
-            with contextlib.suppress(PermissionError):  # It is another user's.
-                folder.chmod(mode & ~0o007 if mode & stat.S_ISGID and mode & stat.S_IWGRP else mode & ~0o077)
+            _close_to_others(folder)
 
     @property
     def cache(self) -> Path:
@@ -144,33 +156,49 @@ class Workspace:
     def list(self, folder: str) -> dict[str, int]:
         """The names in `folder`, sorted, with each file's size. A subfolder's size is -1."""
         try:
-            if self.is_local:
-                return dict(sorted(_local_sizes(self.path(folder))))
-            entries = self._ask(self.fs.ls, folder, detail=True)
+            sizes = _local_sizes(self.path(folder)) if self.is_local else self._remote_sizes(folder)
         except (FileNotFoundError, NotADirectoryError):
             return {}
-        sizes = {
-            e["name"].rstrip("/").rpartition("/")[2]: -1 if e["type"] == "directory" else e["size"] for e in entries
-        }
         return dict(sorted(sizes.items()))
 
     def walk(self, folder: str) -> Iterator[tuple[str, int]]:
         """Every file below `folder`, with its size."""
         for name, size in self.list(folder).items():
-            yield from self.walk(f"{folder}/{name}") if size < 0 else [(f"{folder}/{name}", size)]
+            if size < 0:
+                yield from self.walk(f"{folder}/{name}")
+            else:
+                yield f"{folder}/{name}", size
+
+    def _remote_sizes(self, folder: str) -> dict[str, int]:
+        sizes = {}
+        for entry in self._ask(self.fs.ls, folder, detail=True):
+            name = entry["name"].rstrip("/").rpartition("/")[2]
+            sizes[name] = -1 if entry["type"] == "directory" else entry["size"]
+        return sizes
 
     def _ask(self, operation: Callable[..., Any], name: str, *arguments: Any, **options: Any) -> Any:
         with reaching(self.location):
             return operation(self.path(name), *arguments, **options)
 
 
-def _local_sizes(folder: str) -> Iterator[tuple[str, int]]:
+def _local_sizes(folder: str) -> dict[str, int]:
+    sizes = {}
     with os.scandir(folder) as entries:
         for entry in entries:
             try:
-                yield entry.name, -1 if entry.is_dir() else entry.stat().st_size
-            except FileNotFoundError:  # It went just now, as whoever opens it will find.
-                yield entry.name, 0
+                sizes[entry.name] = -1 if entry.is_dir() else entry.stat().st_size
+            except FileNotFoundError:  # It was removed just now. Whoever opens it gets the error.
+                sizes[entry.name] = 0
+    return sizes
+
+
+def _close_to_others(folder: Path) -> None:
+    """A setgid folder that its group can write to is shared on purpose, so the group keeps its access."""
+    mode = folder.stat().st_mode
+    is_shared_with_group = mode & stat.S_ISGID and mode & stat.S_IWGRP
+    removed = stat.S_IRWXO if is_shared_with_group else stat.S_IRWXO | stat.S_IRWXG
+    with contextlib.suppress(PermissionError):  # The folder belongs to another user.
+        folder.chmod(mode & ~removed)
 
 
 @functools.cache

@@ -7,7 +7,7 @@ from ...base.errors import UserError
 from ..datasets.annotations import read_annotations
 from ..language.verbs import count_verbs
 from .formats import read_predictions
-from .scores import bootstrap, precision_by_length
+from .scores import Scores, bootstrap, precision_by_length
 
 
 def score_files(
@@ -15,24 +15,41 @@ def score_files(
 ) -> dict[str, dict[str, Any]]:
     """Metrics in percent for each task in the file. Every annotated query counts, as in the official scorers."""
     queries = read_annotations(annotations)
-    if unanswered := [query for query in queries if not query.spans]:
-        raise UserError(f"{annotations}: {len(unanswered)} queries have no true moment, such as {unanswered[0].id}")
-    verbs = {query.id: max(1, count_verbs(query.text)) for query in queries} if breakdown else {}
-    others = read_predictions(against, queries).scores() if against else {}
-    predicted, results = read_predictions(predictions, queries), {}
+    without_spans = [query for query in queries if not query.spans]
+    if without_spans:
+        raise UserError(
+            f"{annotations}: {len(without_spans)} queries have no true moment, such as {without_spans[0].id}"
+        )
+    verb_counts = {query.id: max(1, count_verbs(query.text)) for query in queries} if breakdown else {}
+    baseline = read_predictions(against, queries).scores() if against else {}
+    predicted = read_predictions(predictions, queries)
+
+    results = {}
     for task, scores in predicted.scores().items():
-        results[task] = result = dict[str, Any](scores.means())
+        result: dict[str, Any] = scores.means()
         if breakdown:
-            result |= precision_by_length(predicted.rankings[task], queries) if task == "svmr" else {}
-            subsets = scores.subsets([verbs[query.id] for query in scores.queries])
-            result["subsets"] = {name: part.means() | {"queries": len(part.queries)} for name, part in subsets.items()}
-        if intervals and (bounds := bootstrap([scores])):
-            result["intervals"] = bounds
-        if task in others:
-            difference = scores.minus(others[task])
+            if task == "svmr":
+                result |= precision_by_length(predicted.rankings[task], queries)
+            result["subsets"] = _subset_results(scores, [verb_counts[query.id] for query in scores.queries])
+        if intervals:
+            _add_intervals(result, "intervals", scores)
+        if task in baseline:
+            difference = scores.minus(baseline[task])
             result["difference"] = difference.means()
-            if bounds := bootstrap([difference]):
-                result["difference_intervals"] = bounds
-    if against and not others.keys() & results.keys():
+            _add_intervals(result, "difference_intervals", difference)
+        results[task] = result
+    if against and not any(task in baseline for task in results):
         raise UserError(f"{against} and {predictions} have no task in common")
     return results
+
+
+def _subset_results(scores: Scores, verb_counts: list[int]) -> dict[str, dict[str, float]]:
+    subsets = scores.subsets(verb_counts)
+    return {name: subset.means() | {"queries": len(subset.queries)} for name, subset in subsets.items()}
+
+
+def _add_intervals(result: dict[str, Any], name: str, scores: Scores) -> None:
+    """Adds nothing if there are too few videos."""
+    bounds = bootstrap([scores])
+    if bounds:
+        result[name] = bounds

@@ -19,17 +19,21 @@ MOMENT_LENGTHS = {"short": (0, 10), "middle": (10, 30), "long": (30, np.inf)}
 
 @dataclass(frozen=True)
 class Scores:
+    """Each metric's value for each query, and whether the query was answered at all."""
+
     queries: Sequence[Query]
     values: Values
     answered: np.ndarray
 
     @staticmethod
     def of(task: str, ranking: Ranking, queries: Sequence[Query]) -> "Scores":
-        return Scores(queries, task_values(task, ranking, [query.spans for query in queries]), ranking.present[:, 0])
+        values = task_values(task, ranking, [query.spans for query in queries])
+        return Scores(queries, values, answered=ranking.present[:, 0])
 
     @staticmethod
     def of_highlights(predicted: Sequence[Sequence[float]], queries: Sequence[Query]) -> "Scores":
-        return Scores(queries, highlight_values(predicted, queries), np.array([len(own) > 0 for own in predicted]))
+        answered = np.array([len(curve) > 0 for curve in predicted])
+        return Scores(queries, highlight_values(predicted, queries), answered)
 
     def means(self) -> dict[str, float]:
         return {name: percent(values.mean()) for name, values in self.values.items()}
@@ -50,11 +54,18 @@ class Scores:
 
     def subsets(self, verbs: Sequence[int]) -> dict[str, "Scores"]:
         """The answered queries unless all are, each type, each verb count, and the paper's multi-verb queries."""
-        types, counts = np.array([query.type or "" for query in self.queries]), np.clip(verbs, 1, 4)
-        masks = {} if self.answered.all() else {"answered": self.answered}
-        masks |= {f"type={name}": types == name for name in sorted(set(types.tolist())) if name}
-        masks |= {f"verbs={count}{'+' * (count == 4)}": counts == count for count in range(1, 5)}
-        masks["multi-verb"] = counts >= 3
+        masks = {}
+        if not self.answered.all():
+            masks["answered"] = self.answered
+        types = np.array([query.type or "" for query in self.queries])
+        for name in sorted(set(types.tolist()) - {""}):
+            masks[f"type={name}"] = types == name
+        verb_counts = np.array(verbs)
+        masks["verbs=1"] = verb_counts <= 1
+        masks["verbs=2"] = verb_counts == 2
+        masks["verbs=3"] = verb_counts == 3
+        masks["verbs=4+"] = verb_counts >= 4
+        masks["multi-verb"] = verb_counts >= 3
         return {name: self.take(np.flatnonzero(mask)) for name, mask in masks.items() if mask.any()}
 
     def minus(self, other: "Scores") -> "Scores":
@@ -68,19 +79,26 @@ def bootstrap(seeds: Sequence[Scores]) -> dict[str, tuple[float, float]]:
 
     Seeds are resampled, and so are whole videos, since one video's queries are not independent.
     """
-    videos = np.unique([query.video or f"query {query.id}" for query in seeds[0].queries], return_inverse=True)[1]
-    if len(sizes := np.bincount(videos)) < FEWEST_VIDEOS:
+    video_names = [query.video or f"query {query.id}" for query in seeds[0].queries]
+    _, video_of_query = np.unique(video_names, return_inverse=True)
+    queries_per_video = np.bincount(video_of_query)
+    video_count = len(queries_per_video)
+    if video_count < FEWEST_VIDEOS:
         return {}
+    # (seeds, metrics, videos)
+    video_sums = np.array([[np.bincount(video_of_query, values) for values in seed.values.values()] for seed in seeds])
+
     random = np.random.default_rng(0)
-    sums = np.array([[np.bincount(videos, values) for values in seed.values.values()] for seed in seeds])
-    drawn_means = []  # Each is (seeds, metrics, resamples). All resamples at once would take gigabytes for TVR.
+    batches = []  # All resamples at once would take gigabytes for TVR.
     for _ in range(RESAMPLES // RESAMPLES_AT_ONCE):
-        video_counts = _resample(random, len(sizes), RESAMPLES_AT_ONCE).T.astype(float)
-        drawn_means.append(sums @ video_counts / (sizes @ video_counts))
-    seed_counts = _resample(random, len(seeds), RESAMPLES).T
-    means = (seed_counts[:, None] * np.concatenate(drawn_means, axis=2)).mean(0)
-    bounds = np.quantile(means, [0.025, 0.975], axis=1).T
-    return {name: (percent(low), percent(high)) for name, (low, high) in zip(seeds[0].values, bounds, strict=True)}
+        video_draws = _resample(random, video_count, RESAMPLES_AT_ONCE).T.astype(float)  # (videos, resamples)
+        batches.append(video_sums @ video_draws / (queries_per_video @ video_draws))
+    seed_means = np.concatenate(batches, axis=2)  # (seeds, metrics, resamples)
+    seed_draws = _resample(random, len(seeds), RESAMPLES).T  # (seeds, resamples)
+    means = (seed_draws[:, None] * seed_means).mean(axis=0)  # (metrics, resamples)
+
+    lows, highs = np.quantile(means, [0.025, 0.975], axis=1)
+    return {name: (percent(low), percent(high)) for name, low, high in zip(seeds[0].values, lows, highs, strict=True)}
 
 
 def _resample(random: np.random.Generator, size: int, resamples: int) -> np.ndarray:
@@ -101,13 +119,18 @@ def over_seeds(figures: Sequence[Mapping[str, float]]) -> dict[str, float]:
 
 def precision_by_length(ranking: Ranking, queries: Sequence[Query]) -> dict[str, float]:
     """QVHighlights' mAP with only the true moments of each length."""
-    found = {}
-    for name, (low, high) in MOMENT_LENGTHS.items():
-        truth = [[span for span in query.spans if low < span[1] - span[0] <= high] for query in queries]
-        if len(chosen := np.flatnonzero([bool(spans) for spans in truth])):
-            values = precision_values(ranking.take(chosen).in_right_video(), [truth[index] for index in chosen])
-            found[f"mAP-{name}"] = percent(values["mAP"].mean())
-    return found
+    precisions = {}
+    for name, (shortest_s, longest_s) in MOMENT_LENGTHS.items():
+        spans_by_query = []
+        for query in queries:
+            spans_by_query.append([(start, end) for start, end in query.spans if shortest_s < end - start <= longest_s])
+        with_spans = np.flatnonzero([bool(spans) for spans in spans_by_query])
+        if len(with_spans) == 0:
+            continue
+        true_spans = [spans_by_query[index] for index in with_spans]
+        values = precision_values(ranking.take(with_spans).in_right_video(), true_spans)
+        precisions[f"mAP-{name}"] = percent(values["mAP"].mean())
+    return precisions
 
 
 def percent(share: float) -> float:

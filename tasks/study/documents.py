@@ -15,11 +15,12 @@ CHOSE = f"{MARK} This split chose the model's epoch, which flatters the figure. 
 ORACLE = "An oracle's prior is made from the true moment, so its figures are a ceiling and not a result."
 VIDEOS_LISTED = 20
 MOMENT_COLUMNS = [*(f"R{rank}@{iou}" for iou in (0.5, 0.7) for rank in (1, 10, 100)), "SumR@0.7", "mIoU"]
+HIGHLIGHT_COLUMNS = [f"HL-min-{level}-{metric}" for level in ("Fair", "Good", "VeryGood") for metric in ("mAP", "Hit1")]
 TASKS = {
     "SVMR": ("The moment in the query's own video (SVMR)", [*MOMENT_COLUMNS, "mAP"]),
     "VCMR": ("The moment in all of the split's videos (VCMR)", MOMENT_COLUMNS),
     "VR": ("The video (VR)", ["R1", "R5", "R10", "R100", "SumR"]),
-    "HD": ("Highlights (HD)", [f"HL-min-{a}-{b}" for a in ("Fair", "Good", "VeryGood") for b in ("mAP", "Hit1")]),
+    "HD": ("Highlights (HD)", HIGHLIGHT_COLUMNS),
 }
 CHANGES = [f"change in {metric}" for metric in (*RECALLS, "R1")]
 
@@ -79,21 +80,28 @@ def missing_video_notes(study: Study) -> list[str]:
 
 
 def result_sheets(study: Study, results: Table) -> list[Sheet]:
-    sheets = [
-        sheet(f"{title}{_where(study)}", rows, ["system", "queries", "seeds", *columns], missing_video_notes(study))
-        for task, (title, columns) in TASKS.items()
-        if (rows := [row for row in results if row["task"] == task])
-    ]
-    if compared := [row for row in results if row.keys() & CHANGES]:
+    """One for each task and, if runs were compared, one of their changes."""
+    sheets = []
+    for task, (title, metrics) in TASKS.items():
+        rows = [row for row in results if row["task"] == task]
+        if rows:
+            columns = ["system", "queries", "seeds", *metrics]
+            sheets.append(sheet(f"{title}{_where(study)}", rows, columns, missing_video_notes(study)))
+    compared = [row for row in results if any(change in row for change in CHANGES)]
+    if compared:
         title = f"Changes from {results[0]['system']}{_where(study)}"
-        sheets.append(sheet(title, compared, ["system", "task", "pairs", *CHANGES], [_paired(compared)]))
+        sheets.append(sheet(title, compared, ["system", "task", "pairs", *CHANGES], [_pairing_note(compared)]))
     return sheets
 
 
 def ablation_sheet(study: Study, ablations: Table) -> Sheet:
-    pairs = ["pairs"] * any(row.get("pairs", 0) != row["seeds"] for row in ablations[1:])
-    columns = ["variant", "seeds", *RECALLS, *pairs, *CHANGES, *(f"published {metric}" for metric in RECALLS)]
-    notes = [_paired(ablations), *missing_video_notes(study)]
+    columns = ["variant", "seeds", *RECALLS]
+    variant_rows = ablations[1:]  # The first row is the full model's.
+    if any(row.get("pairs", 0) != row["seeds"] for row in variant_rows):
+        columns.append("pairs")
+    columns += CHANGES
+    columns += [f"published {metric}" for metric in RECALLS]
+    notes = [_pairing_note(ablations), *missing_video_notes(study)]
     return sheet(f"Ablations (SVMR){_where(study)}", ablations, columns, notes)
 
 
@@ -106,9 +114,7 @@ def to_markdown(sheets: Sequence[Sheet]) -> str:
     for title, columns, rows, notes in sheets:
         lines += [f"### {escape_markdown(title)}", ""]
         if columns:
-            head, *body = ([escape_markdown(text) for text in row] for row in (columns, *rows))
-            alignment = [":--", *["--:"] * (len(columns) - 1)]
-            lines += [f"| {' | '.join(row)} |" for row in (head, alignment, *body)]
+            lines += _markdown_table(columns, rows)
         else:  # Indented, the lines are a block of code, which nothing in them can end.
             lines += [f"    {line}" for (line,) in rows]
         lines.append("")
@@ -117,30 +123,69 @@ def to_markdown(sheets: Sequence[Sheet]) -> str:
     return "\n".join(lines)
 
 
+def _markdown_table(columns: list[str], rows: list[list[str]]) -> list[str]:
+    header = [escape_markdown(name) for name in columns]
+    alignment = [":--"] + ["--:"] * (len(columns) - 1)
+    body = [[escape_markdown(text) for text in row] for row in rows]
+    return [f"| {' | '.join(cells)} |" for cells in (header, alignment, *body)]
+
+
 def to_latex(sheets: Sequence[Sheet]) -> str:
     """A whole document. Each `table` in it needs only `graphicx`."""
     lines = [r"\documentclass{article}", r"\usepackage{graphicx}", r"\begin{document}"]
-    for title, columns, rows, notes in sheets:
-        # Without the braces, a row that begins with `[` or `*` would be read as part of the line break before it.
-        head, *body = (" & ".join([f"{{{_tex(row[0])}}}", *map(_tex, row[1:])]) + r" \\" for row in (columns, *rows))
-        caption = _tex(" ".join([f"{title}.", *notes]).replace("`", ""))
-        lines += ["", r"\begin{table}[htbp]", r"\centering", rf"\caption{{{caption}}}", r"\smallskip"]
-        lines += [r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"]
-        lines += [rf"\begin{{tabular}}{{l{'r' * (len(columns) - 1)}}}", r"\hline", head, r"\hline", *body, r"\hline"]
-        lines += [r"\end{tabular}}", r"\end{table}"]
-    return "\n".join([*lines, "", r"\end{document}", ""])
+    for table in sheets:
+        lines += ["", *_latex_table(table)]
+    lines += ["", r"\end{document}", ""]
+    return "\n".join(lines)
+
+
+def _latex_table(table: Sheet) -> list[str]:
+    caption = " ".join([f"{table.title}.", *table.notes]).replace("`", "")
+    alignment = "l" + "r" * (len(table.columns) - 1)
+    return [
+        r"\begin{table}[htbp]",
+        r"\centering",
+        r"\caption{" + _escape_latex(caption) + "}",
+        r"\smallskip",
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",  # Shrinks a table that is too wide.
+        r"\begin{tabular}{" + alignment + "}",
+        r"\hline",
+        _latex_row(table.columns),
+        r"\hline",
+        *[_latex_row(row) for row in table.rows],
+        r"\hline",
+        r"\end{tabular}}",
+        r"\end{table}",
+    ]
+
+
+def _latex_row(row: list[str]) -> str:
+    cells = [_escape_latex(text) for text in row]
+    # Without the braces, a row that begins with `[` or `*` would be read as part of the line break before it.
+    cells[0] = "{" + cells[0] + "}"
+    return " & ".join(cells) + r" \\"
 
 
 _TEX = {"±": r"$\pm$", MARK: r"$^\dagger$", "\\": r"$\backslash$", "^": r"\^{}", "~": r"\~{}", "ß": r"\ss{}"}
-_TEX |= {sign: f"\\{sign}" for sign in "&%$#_{}"} | {sign: f"${sign}$" for sign in "<>|"}
+_TEX |= {character: f"\\{character}" for character in "&%$#_{}"}
+_TEX |= {character: f"${character}$" for character in "<>|"}
 
 
-def _tex(text: str) -> str:
-    def letter(sign: str) -> str:
-        accented = sign <= "ÿ" and len(unicodedata.normalize("NFD", sign)) == 2
-        return _TEX.get(sign) or (sign if " " <= sign <= "~" or accented else f"U+{ord(sign):04X}")
+def _escape_latex(text: str) -> str:
+    escaped = "".join(_latex_character(character) for character in text)
+    # A hyphen at the start of a number becomes a minus sign.
+    return re.sub(r"(?<![^ (])-(?=\d)", "$-$", escaped)
 
-    return re.sub(r"(?<![^ (])-(?=\d)", "$-$", "".join(map(letter, text)))
+
+def _latex_character(character: str) -> str:
+    """A character that pdfLaTeX may not know is written as its code point."""
+    if character in _TEX:
+        return _TEX[character]
+    is_printable_ascii = " " <= character <= "~"
+    is_accented_latin_1 = character <= "ÿ" and len(unicodedata.normalize("NFD", character)) == 2
+    if is_printable_ascii or is_accented_latin_1:
+        return character
+    return f"U+{ord(character):04X}"
 
 
 def _where(study: Study) -> str:
@@ -151,6 +196,6 @@ def has_intervals(rows: Table) -> bool:
     return any(name.endswith(" low") for row in rows for name in row)
 
 
-def _paired(rows: Table) -> str:
+def _pairing_note(rows: Table) -> str:
     bounds = "In brackets, a 95% bootstrap interval over videos and seeds." if has_intervals(rows) else NO_INTERVALS
     return f"A change pairs each seed with the same seed. {bounds}"

@@ -6,7 +6,6 @@ import math
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -24,6 +23,9 @@ from .runs import Table
 from .study import Study
 from .variants import FULL
 
+Chart = dict[str, list[tuple[float, float]]]
+"""The points of each line, by its label."""
+
 WRITERS = {".tex": documents.to_latex, ".md": documents.to_markdown}
 EXAMPLES = 4
 """How many of the best queries are drawn, and of the worst."""
@@ -40,29 +42,50 @@ TABLES = {
 class Report:
     def __init__(self, workspace: Workspace, out: Path, config: str = "", overrides: Sequence[str] = ()) -> None:
         """Stops if a file is in the way. `config` and `overrides` are as the user gave them."""
-        self.out, self.config, self.overrides = out, config, overrides
-        self._pages, self._tables = Outputs(workspace, "a report"), Outputs(workspace, "a report's table")
-        self._writer = WRITERS.get(out.suffix.lower())
-        self._files = {} if self._writer else {name: out.with_name(f"{out.stem}-{name}.csv") for name in TABLES}
-        self._pages.check(out)
-        if not self._writer and out.suffix.lower() not in (".html", ".htm"):
+        self.out = out
+        self.config = config
+        self.overrides = overrides
+        self._report_outputs = Outputs(workspace, "a report")
+        self._csv_outputs = Outputs(workspace, "a report's table")
+        self._suffix = out.suffix.lower()
+
+        self._report_outputs.check(out)
+        if self._suffix in WRITERS:
+            return
+        if self._suffix not in (".html", ".htm"):
             raise UserError(f"{out}: a report's name ends in .html, .tex or .md; for a PDF, run pdflatex on the .tex")
-        for file in self._files.values():
-            self._tables.check(file)
+        for name in TABLES:
+            self._csv_outputs.check(self._csv_file(name))
 
     def write(self, study: Study) -> Table:
         """Returns the results."""
-        content = {name: TABLES[name](study) for name in self._files or ("results", "ablations")}
+        is_html = self._suffix not in WRITERS
+        table_names = list(TABLES) if is_html else ["results", "ablations"]
+        content = {name: TABLES[name](study) for name in table_names}
         results = documents.result_sheets(study, content["results"])
-        ablations = [documents.ablation_sheet(study, content["ablations"])] if len(study.runs) > 1 else []
-        text = self._writer(results + ablations) if self._writer else self._page(study, content, results, ablations)
-        self._pages.write(self.out, text.encode(errors="backslashreplace"))
-        for name, file in self._files.items():
-            if content[name]:
-                self._tables.write(file, _to_csv(content[name]))
-            else:
-                self._tables.remove(file)
+        has_variants = len(study.runs) > 1
+        ablations = [documents.ablation_sheet(study, content["ablations"])] if has_variants else []
+
+        if is_html:
+            self._write_report(self._page(study, content, results, ablations))
+            self._write_csv_files(content)
+        else:
+            self._write_report(WRITERS[self._suffix](results + ablations))
         return content["results"]
+
+    def _write_report(self, text: str) -> None:
+        self._report_outputs.write(self.out, text.encode(errors="backslashreplace"))
+
+    def _write_csv_files(self, content: dict[str, Table]) -> None:
+        """An earlier report's file is removed if its table is now empty."""
+        for name, rows in content.items():
+            if rows:
+                self._csv_outputs.write(self._csv_file(name), _to_csv(rows))
+            else:
+                self._csv_outputs.remove(self._csv_file(name))
+
+    def _csv_file(self, table: str) -> Path:
+        return self.out.with_name(f"{self.out.stem}-{table}.csv")
 
     def _page(
         self, study: Study, content: dict[str, Table], results: list[documents.Sheet], ablations: list[documents.Sheet]
@@ -91,41 +114,54 @@ def _examples(study: Study) -> dict[str, list[Figure]]:
     order = np.argsort(-scores.values["mIoU"], kind="stable")
     best_first = [QueryId(study.split, str(scores.queries[index].id)) for index in order if scores.answered[index]]
     count = min(EXAMPLES, (len(best_first) + 1) // 2)
-    best, worst = best_first[:count], best_first[::-1][:count]
+    best = best_first[:count]
+    worst = list(reversed(best_first))[:count]
     drawn = figures(study.main, best + worst)
     return {"Best": [drawn[id] for id in best], "Worst": [drawn[id] for id in worst]}
 
 
-def _charts(content: dict[str, Table]) -> dict[str, dict[str, list[tuple[float, float]]]]:
-    """Each chart's lines, by name."""
-
-    def lines(rows: Table, label: str, x: str, y: str) -> dict[str, list[tuple[float, float]]]:
-        found: dict[str, list[tuple[float, float]]] = {}
-        for row in (row for row in rows if y in row):
-            found.setdefault(label.format_map(row), []).append((row[x], row[y]))
-        return found
-
-    verbs = [row | {"verbs": int(row["subset"][6])} for row in content["subsets"] if row["subset"].startswith("verbs=")]
+def _charts(content: dict[str, Table]) -> dict[str, Chart]:
+    verb_rows = []
+    for row in content["subsets"]:
+        if row["subset"].startswith("verbs="):
+            verb_count = int(row["subset"].removeprefix("verbs=").removesuffix("+"))
+            verb_rows.append(row | {"verbs": verb_count})
+    verbs_chart: Chart = {}
+    for metric in tables.RECALLS:
+        verbs_chart |= _chart(verb_rows, label=metric, x="verbs", y=metric)
     return {
-        "verbs": lines(verbs, "R1@0.5", "verbs", "R1@0.5") | lines(verbs, "R1@0.7", "verbs", "R1@0.7"),
-        "loss": lines(content["training"], "seed {seed}", "epoch", "loss"),
-        "recall": lines(content["training"], "seed {seed}", "epoch", "R1@0.5"),
-        "memory": lines(content["memory"], "{model}", "clips", "GB"),
+        "verbs": verbs_chart,
+        "loss": _chart(content["training"], label="seed {seed}", x="epoch", y="loss"),
+        "recall": _chart(content["training"], label="seed {seed}", x="epoch", y="R1@0.5"),
+        "memory": _chart(content["memory"], label="{model}", x="clips", y="GB"),
     }
 
 
+def _chart(rows: Table, label: str, x: str, y: str) -> Chart:
+    """`label` is filled from each row, and rows with the same label make one line. `x` and `y` name columns."""
+    chart: Chart = {}
+    for row in rows:
+        if y in row:
+            chart.setdefault(label.format_map(row), []).append((row[x], row[y]))
+    return chart
+
+
 def _axis(top: float, whole: bool = False) -> list[float]:
-    """Round ticks from 0 to at least `top`."""
-    unit = 10 ** math.floor(math.log10((top or 1) / 4))
-    step = max(whole, next(unit * factor for factor in (1, 2, 5, 10) if 5 * unit * factor >= top))
-    return [round(step * index, 10) for index in range(max(1, math.ceil(top / step)) + 1)]
+    """Round ticks from 0 to at least `top`, in at most five steps. With `whole`, they are whole numbers."""
+    power_of_ten = 10 ** math.floor(math.log10((top or 1) / 4))
+    factor = next(factor for factor in (1, 2, 5, 10) if 5 * power_of_ten * factor >= top)
+    step = power_of_ten * factor
+    if whole:
+        step = max(1, step)
+    step_count = max(1, math.ceil(top / step))
+    return [round(step * index, 10) for index in range(step_count + 1)]
 
 
 def _to_csv(rows: Table) -> bytes:
-    def as_text(value: Any) -> Any:
-        return as_cell(value) if isinstance(value, str) else value
-
-    writer = csv.DictWriter(text := io.StringIO(), list(dict.fromkeys(name for row in rows for name in row)))
+    columns = list(dict.fromkeys(name for row in rows for name in row))
+    text = io.StringIO()
+    writer = csv.DictWriter(text, columns)
     writer.writeheader()
-    writer.writerows({name: as_text(value) for name, value in row.items()} for row in rows)
+    for row in rows:
+        writer.writerow({name: as_cell(value) if isinstance(value, str) else value for name, value in row.items()})
     return text.getvalue().encode(errors="backslashreplace")
