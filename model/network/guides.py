@@ -1,4 +1,7 @@
-"""The input of the paper's gate, `[e_q; pooled(e_g)]_t`: the query and the pooled prior, as they bear on clip t."""
+"""The input of the paper's gate, `[e_q; pooled(e_g)]_t`: the query and the pooled prior, as they bear on clip t.
+
+`MambaLayer.log_gate` in `backbones.py` turns this input, the guide, into the gate.
+"""
 
 import torch
 import torch.nn.functional as F

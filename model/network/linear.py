@@ -1,4 +1,7 @@
-"""A log-linear model of spans, over the signals and the expectations. Its logits are averaged with the networks'."""
+"""A log-linear model of spans, over the signals and the expectations. Its logits are averaged with the networks'.
+
+`signals.py` describes each clip, `expectations.py` the query's usual moment, and `moments.py` does the averaging.
+"""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,7 @@
-"""From a model to its checkpoint and back."""
+"""From a model to its checkpoint and back, and the settings that a search takes from one.
+
+`saved.py` reads a checkpoint's files, and `provenance.py` compares what it records with a config.
+"""
 
 import dataclasses
 import logging

@@ -1,4 +1,7 @@
-"""The `train` stage: one row, the model. It is trained, fine-tuned from a checkpoint, or a copy of that checkpoint."""
+"""The `train` stage: one row, the model. It is trained, fine-tuned from a checkpoint, or a copy of that checkpoint.
+
+This file decides the model's key and its examples. `loop.py` trains, and `starting.py` reads `model.checkpoint`.
+"""
 
 import dataclasses
 import functools
