@@ -1,4 +1,7 @@
-"""The command that serves the search page and the API."""
+"""The command that serves the search page and the API.
+
+The server itself is in `search/web/`. The limits on a request's size are in `base/limits.py`.
+"""
 
 import contextlib
 from typing import Annotated
@@ -25,7 +28,7 @@ def serve(
     from urllib.parse import quote
 
     from ..search.web.access import opening_page, token_of
-    from ..search.web.server import listen, server_of
+    from ..search.web.server import listen, make_server
 
     library = open_library(workspace, set, checkpoint, language, workers=workers)
     with listen(port) as listener, library.follow(*paths or ()):
@@ -37,4 +40,4 @@ def serve(
             with contextlib.suppress(OSError):  # The workspace may be read-only, and the address is printed anyway.
                 opening = opening_page(library.workspace, url, port).as_uri()
                 threading.Thread(target=webbrowser.open, args=[opening], daemon=True).start()
-        server_of(library, token).run([listener])
+        make_server(library, token).run([listener])

@@ -1,4 +1,7 @@
-"""Which folders a `Library` object searches: those that were given to it or, without any, the remembered ones."""
+"""Which folders a `Library` object searches: those that were given to it or, without any, the remembered ones.
+
+The remembered ones are stored by `catalog/preferences.py`, and the catalog has a copy of their list.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,4 +1,7 @@
-"""Tells the user what a change of settings will cost, and has the library remember it."""
+"""Tells the user what a change of settings will cost, and has the library remember it.
+
+`settings.py` lists the settings that are remembered, and `catalog/preferences.py` stores them.
+"""
 
 from collections.abc import Callable, Sequence
 

@@ -1,4 +1,7 @@
-"""Takes snapshots of a library, and reuses the last one while nothing has changed."""
+"""Takes snapshots of a library, and reuses the last one while nothing has changed.
+
+A `Snapshot` (`snapshot.py`) joins the catalog's files with their stored rows, which `indexing/due.py` looks up.
+"""
 
 import contextlib
 import json

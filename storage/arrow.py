@@ -34,7 +34,7 @@ def _arrow_type(hint: Any) -> pa.DataType:
     return _PLAIN[hint] if hint in _PLAIN else pa.struct(columns_of(hint))
 
 
-def typed(cells: dict[str, Any], row: type, column: str) -> dict[str, Any]:
+def restore_named_tuples(cells: dict[str, Any], row: type, column: str) -> dict[str, Any]:
     """Arrow reads a list of named tuples back as a list of dicts."""
     part = next(iter(typing.get_args(typing.get_type_hints(row)[column])), None)
     if part is None or not hasattr(part, "_fields"):
@@ -99,7 +99,7 @@ def to_parquet(table: pa.Table) -> bytes:
 
 
 def from_parquet(file: IO[bytes], columns: Sequence[str] | None = None) -> pa.Table:
-    """Read in this thread alone: one of Arrow's that still holds Python's bytes at exit aborts the process."""
+    """Read in this thread alone: an Arrow thread that still holds Python's bytes at exit aborts the process."""
     table = pq.ParquetFile(file, pre_buffer=False).read(columns, use_threads=False)
     for name in set(columns or ()).difference(table.schema.names):  # The file is older than the column.
         table = table.append_column(name, pa.nulls(len(table)))

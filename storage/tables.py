@@ -136,6 +136,7 @@ class Table:
     def commit(self, rows: Sequence[dict[str, Any]], schema: pa.Schema, replacing: Container[str] = ()) -> None:
         """The rows of the keys in `replacing` get a `writer` that sorts before all earlier ones, and so they win."""
         writer = unique_name()
+        # `!` sorts before every digit, and the number makes the latest replacement sort first.
         winning_writer = f"!{2**63 - time.time_ns()}-{writer}"
         rows = [{**row, "writer": winning_writer if row["key"] in replacing else writer} for row in rows]
         self.add_file(to_table(rows, schema), writer)
@@ -161,14 +162,14 @@ class Table:
             self.add_file(pa.concat_tables(waiting, promote_options="default"))
         return rows
 
-    def merge_small(self, least: int = 256) -> None:
-        """Replace the small files by one, once there are `least` of them. The caller holds a lease.
+    def merge_small(self, min_files: int = 256) -> None:
+        """Replace the small files by one, once there are `min_files` of them. The caller holds a lease.
 
         Others may read, commit and merge meanwhile: rows keep their `writer`, and a file goes only after its winners
         are stored again. A kill leaves some rows twice, until the next merge.
         """
         small = {name for name, size in self.files().items() if size < SMALL_BYTES}
-        if len(small) < least:
+        if len(small) < min_files:
             return
         self.add_merged(self.scan([key for key, (_, file) in self.winners().items() if file in small]))
         for name in small - self.damaged:

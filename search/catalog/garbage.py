@@ -1,4 +1,4 @@
-"""Tells `gc` which of a library's videos are gone for good. Finding them needs no free space."""
+"""Tells `storage/collect.py` which of a library's videos are gone for good. Finding them needs no free space."""
 
 import contextlib
 from collections import defaultdict

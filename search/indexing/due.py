@@ -1,4 +1,7 @@
-"""Works out what each file has and what it lacks, from the stages' keys and the stored rows. Done means stored."""
+"""Works out what each file has and what it lacks. A track is done if the row under its key is stored.
+
+The keys come from `stages.py`, and the tracks from `tasks/tracks/table.py`. `snapshots.py` calls this for every file.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping

@@ -1,4 +1,8 @@
-"""Hands a library's due tasks to an executor, and writes what the jobs find to the catalog."""
+"""Hands a library's due tasks to an executor, and writes what the jobs find to the catalog.
+
+`queue.py` orders the tasks, and `jobs.py` holds what a worker does with one. The executor detects crashes and hangs, in
+`tasks/engine/workers.py`.
+"""
 
 import math
 import time
@@ -170,10 +174,10 @@ class Indexer:
         job = IndexJob(stages, task.track, file, video, may_be_a_copy, task.rows.unembedded)
         running = Running(task, time.monotonic() + self._wait_before_showing(task))
 
-        def on_progress(share: float | str | None) -> None:
-            if share != WAITING:
-                self.progress.advance(task, share)  # pyright: ignore[reportArgumentType]
-            has_beginning = isinstance(share, float) and 0 < share < NEARLY_DONE
+        def on_progress(fraction_done: float | str | None) -> None:
+            if fraction_done != WAITING:
+                self.progress.advance(task, fraction_done)  # pyright: ignore[reportArgumentType]
+            has_beginning = isinstance(fraction_done, float) and 0 < fraction_done < NEARLY_DONE
             if running.must_stop or (has_beginning and time.monotonic() > running.show_beginning_at):
                 raise Interrupted
 

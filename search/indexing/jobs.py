@@ -1,4 +1,8 @@
-"""The job that indexes one track of one file. It runs in a worker, which is the only process that opens the file."""
+"""The job that indexes one track of one file. It runs in a worker, which is the only process that opens the file.
+
+The job stores its rows itself, through the track's stage. What it learns of the file goes back to `indexer.py`, which
+writes it to the catalog.
+"""
 
 import contextlib
 import time

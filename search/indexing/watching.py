@@ -1,4 +1,8 @@
-"""Keeps an indexer going as its folders change. It lists them, because network shares send no events."""
+"""Keeps an `Indexer` going as its folders change. It lists them, because network shares send no events.
+
+An indexer skips the tasks in its `tried` set. So the watcher holds a task back by adding it there, and has it tried
+again by taking it out.
+"""
 
 import contextlib
 import threading

@@ -68,7 +68,7 @@ def listen(port: int) -> socket.socket:
         raise UserError(f"cannot listen on port {port} ({cause}); choose another with --port") from error
 
 
-def server_of(library: Library, token: str) -> uvicorn.Server:
+def make_server(library: Library, token: str) -> uvicorn.Server:
     app = create_app(library, token)
     config = uvicorn.Config(app, log_level="warning", lifespan="off", ws="none", timeout_graceful_shutdown=1)
     server = uvicorn.Server(config)

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
 import pyarrow as pa
 
 from ...base.errors import RowError
-from ...storage.arrow import columns_of, typed
+from ...storage.arrow import columns_of, restore_named_tuples
 from ...storage.keys import digest, state_of
 from ...storage.tables import Table, open_table, schema_of
 from ...storage.workspace import Workspace
@@ -100,7 +100,7 @@ class Stage(ABC, Generic[I, O]):
 
     def cells(self, keys: Iterable[str], column: str) -> dict[str, Any]:
         """One field of each stored row of `keys`, as `output` declares it."""
-        return typed(self.table.read(keys, column), self.output, column)
+        return restore_named_tuples(self.table.read(keys, column), self.output, column)
 
     @functools.cached_property
     def variant(self) -> str:

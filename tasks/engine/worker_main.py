@@ -1,4 +1,7 @@
-"""The program of a worker process: it runs the jobs that `workers.py` sends it, one at a time."""
+"""The program of a worker process: it runs the jobs that `workers.py` sends it, one at a time.
+
+It ends by itself only when its parent does. `WorkerPool`, in `workers.py`, kills a worker that is idle or hung.
+"""
 
 import contextlib
 import gc
@@ -61,7 +64,7 @@ class LogToParent(logging.Handler):
 def main(parent_pid: int) -> None:
     gc.set_threshold(200_000, 10, 10)  # Imports make millions of objects that all stay.
     parent = Parent()
-    threading.Thread(target=_exit_with, args=[parent_pid], daemon=True).start()
+    threading.Thread(target=_exit_when_parent_dies, args=[parent_pid], daemon=True).start()
     log = logging.getLogger("mamba_vmr")
     log.handlers = [LogToParent(parent)]
     log.propagate = False
@@ -77,7 +80,7 @@ def main(parent_pid: int) -> None:
             parent.send("error", _sendable(error))
 
 
-def _exit_with(parent_pid: int) -> None:
+def _exit_when_parent_dies(parent_pid: int) -> None:
     """A job that is stuck would never notice that its pipes have closed."""
     with contextlib.suppress(psutil.NoSuchProcess):
         psutil.Process(parent_pid).wait()

@@ -122,7 +122,8 @@ class World:
     def fill_disk(self):
         """Either no file can grow at all, or the disk fills up at the first row. What was searchable is still found."""
         library = self.library()
-        library.status(*self.drives)
+        if not library.status(*self.drives).videos:  # Every indexed file has been renamed or replaced since.
+            library.add()
         searchable = set(library.videos)
         library.warm()
         self.add()

@@ -124,7 +124,7 @@ def test_columns_that_older_files_lack_are_null_also_after_a_merge(workspace):
             assert {key: cell is None for key, cell in cells.items()} == {"old": True, "new": False, "bare": True}
         found = views.connect(workspace, schemas).sql("SELECT later, times, note FROM rows_t ORDER BY key").fetchall()
         assert found == [(None,) * 3, ([[1, 1]], [1], "cut"), (None,) * 3]
-        table.merge_small(least=2)
+        table.merge_small(min_files=2)
 
 
 def test_no_committed_row_is_ever_missing_while_others_commit_and_merge(workspace):
@@ -135,7 +135,7 @@ def test_no_committed_row_is_ever_missing_while_others_commit_and_merge(workspac
         for number in range(40):
             table.commit([{"key": f"{name}{number}"}], SCHEMA)
             committed.append(f"{name}{number}")
-            table.merge_small(least=4)
+            table.merge_small(min_files=4)
 
     with ThreadPoolExecutor() as pool:
         writers, reader = [pool.submit(write, name) for name in "ab"], Table(workspace, "t")

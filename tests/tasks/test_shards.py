@@ -153,7 +153,7 @@ def test_an_unsound_row_is_computed_again_and_the_new_one_wins_for_every_reader(
     for _ in range(2):
         assert toy.stored() == ["good"]
         assert views.query(toy.workspace, schemas, "SELECT text FROM rows_toy") == [{"text": "good"}]
-        toy.table.merge_small(least=2)
+        toy.table.merge_small(min_files=2)
     assert len(toy.table.files()) == 1
 
 

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import httpx
 import pytest
-from mamba_vmr.search.web.server import listen, server_of
+from mamba_vmr.search.web.server import listen, make_server
 from support.footage import ball, default_library
 from support.servers import program
 from support.videos import encode, ffmpeg
@@ -34,7 +34,7 @@ def served(sample, tmp_path_factory):
     (folder / "broken.mp4").write_text("not a video")
     library = default_library(tmp_path_factory.mktemp("index"))
     library.add(folder)
-    server = server_of(library, token := "a-token")
+    server = make_server(library, token := "a-token")
     with listen(0) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         (thread := threading.Thread(target=server.run, args=[[listener]])).start()
