@@ -65,7 +65,9 @@ class Fit:
         self.visual = [search for search in searches("fit") if search.truth and search.kind != "speech"]
         self.reels = sorted({search.truth[0].video for search in published("reels/train")})
 
-        self.library = Library(work / "workspace", overrides={"encoder.model": encoder})
+        # A library remembers its encoder, so the other benchmarks' workspace is left alone.
+        workspace = work / "calibrate" / Path(encoder).name
+        self.library = Library(workspace, overrides={"encoder.model": encoder})
         self.library.index(*HALVES["fit"])
         self.library.add(*self.reels, *TAKES_HALVES["fit"])
         self.footage = _footage(self.library)
@@ -75,7 +77,7 @@ class Fit:
         self.transcribed_lecture.parent.mkdir(exist_ok=True)
         self.transcribed_lecture.unlink(missing_ok=True)
         self.transcribed_lecture.symlink_to(LECTURE)
-        transcribed = Library(work / "workspace", overrides={"encoder.model": encoder})
+        transcribed = Library(workspace, overrides={"encoder.model": encoder})
         transcribed.index(self.transcribed_lecture)
         self.footage |= _footage(transcribed)
 

@@ -81,7 +81,7 @@ def within_videos(work: Path, name: str) -> None:
     videos = [search.truth[0].video for search in asked]
 
     def first_hits(sampling: str) -> list[Hit]:
-        library = Library(work / "workspace", overrides={"video.sampling": sampling})
+        library = Library(work / f"sampled-by-{sampling}", overrides={"video.sampling": sampling})
         library.add(*set(videos))
         return [library.search(search.query, 1, folders=search.truth[0].video)[0] for search in asked]
 
