@@ -74,8 +74,8 @@ def lay_out(folder, source):
     chosen = [query for _, name in videos for query in queries if query["vid_name"] == name]
     spoken = [{"text": text, "start": 1 + 9 * n, "end": 5 + 9 * n} for n, text in enumerate(LINES)]
     files = {
-        "tvr_train_release.jsonl": chosen[:15],
-        "tvr_val_release.jsonl": chosen[15:],
+        "tvr_train_release.jsonl": chosen[:14] + chosen[19:],
+        "tvr_val_release.jsonl": chosen[14:19],  # Of two videos, as the controls need.
         "tvr_test_public_release.jsonl": [json.loads((source / "tvr_test_public_release.jsonl").open().readline())],
         "tvqa_preprocessed_subtitles.jsonl": [{"vid_name": name, "sub": spoken} for _, name in videos],
         "tvr_video2dur_idx.json": [
