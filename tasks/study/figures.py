@@ -1,6 +1,7 @@
 """What `show` and the report draw for one query of one build, after the paper's figures 7, 9 and 10."""
 
 import base64
+import dataclasses
 import io
 import mimetypes
 from collections.abc import Sequence
@@ -8,9 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 from PIL import Image
 
 from ...base.errors import RowError
+from ...model.retrieval.arrays import QueryArrays, VideoArrays
+from ...storage.tables import open_table
 from ..engine.dataset import Dataset, Item, Query, Scope, Video
 from ..evaluation import results
 from ..pipeline.build import Build, Rows
@@ -18,6 +22,7 @@ from ..pipeline.moved import path_here
 from ..pipeline.queries import QueryId, StoredQuery, read_queries
 from ..priors.folder import ClipFolder
 from ..retrieval.keys import QueryKeys, VideoKeys
+from ..retrieval.stored import load_pairs
 from ..training.saved import model_folder
 
 FRAMES_OF_A_MOMENT = 4
@@ -31,6 +36,7 @@ Span = Sequence[float]
 """A start and an end, in seconds."""
 Curve = Sequence[Sequence[float]]
 """Seconds, and a value from 0 to 1."""
+NetworkInputs = dict[QueryId, tuple[VideoArrays, QueryArrays]]
 
 
 @dataclass(frozen=True)
@@ -52,8 +58,21 @@ class Figure:
     """As base64 JPEG."""
 
 
-def figures(build: Build, ids: Sequence[QueryId]) -> dict[QueryId, Figure]:
-    """For those of `ids` that the build has."""
+def figures(builds: Sequence[Build], ids: Sequence[QueryId]) -> list[dict[QueryId, Figure]]:
+    """For each build, of those of `ids` that it has. All rows are read before any model is loaded, to save memory."""
+    by_build = [_stored_figures(build, ids) for build in builds]
+    inputs = [
+        _network_inputs(build, {id: figure.query for id, figure in stored.items() if figure.predicted})
+        for build, stored in zip(builds, by_build, strict=True)
+    ]
+    for build, stored, arrays in zip(builds, by_build, inputs, strict=True):
+        for id, gate in _gates(build, arrays).items():
+            stored[id] = dataclasses.replace(stored[id], gate=gate or [])
+    return by_build
+
+
+def _stored_figures(build: Build, ids: Sequence[QueryId]) -> dict[QueryId, Figure]:
+    """Without the gate."""
     queries = read_queries(build, ids)
     stored = list(queries.values())
     answer_keys = [query.row["svmr_key"] for query in stored]
@@ -63,7 +82,6 @@ def figures(build: Build, ids: Sequence[QueryId]) -> dict[QueryId, Figure]:
     retrieved = build.read("pool-priors", [query.scope.get("pooled_key") for query in stored], "moments")
     clips = _clips(build, queries)
     ious = _ious(build, stored)
-    gates = _gates(build, {id: query for id, query in queries.items() if query.row["svmr_key"] in answers})
 
     def figure(id: QueryId, query: StoredQuery) -> Figure:
         moments = answers.get(query.row["svmr_key"])
@@ -76,7 +94,7 @@ def figures(build: Build, ids: Sequence[QueryId]) -> dict[QueryId, Figure]:
             predicted=predicted,
             iou=ious.get(id),
             relevance=relevance.get(query.row["svmr_key"]) or [],
-            gate=gates.get(id) or [],
+            gate=[],
             clips=clips[id],
             retrieved=retrieved.get(query.scope.get("pooled_key", "")) or [],
             true_frames=_frames(build, video, _nearest(query.row["spans"], predicted), duration_s),
@@ -95,22 +113,35 @@ def _ious(build: Build, queries: list[StoredQuery]) -> dict[QueryId, float]:
     return {QueryId(row["split"], row["query_id"]): iou for row, iou, answered in ious if answered}
 
 
-def _gates(build: Build, queries: dict[QueryId, StoredQuery]) -> dict[QueryId, Curve | None]:
-    """No build stores them: the model is run again on these few queries."""
+def _network_inputs(build: Build, queries: dict[QueryId, StoredQuery]) -> NetworkInputs:
     if not (queries and build.record.model_key):
         return {}
-    from ...model.retrieval.batches import gate_over_time
-    from ..retrieval.stored import load_pairs
-    from ..training.checkpoints import stored_model
-
     video_keys, query_keys = [], []
     for query in queries.values():
         video_keys.append(VideoKeys(query.video["features_key"], query.video["subtitles_key"], query.video["text_key"]))
         query_keys.append(QueryKeys(query.row["text_key"], query.scope["pooled_key"] or query.scope["prior_key"]))
+    _forget_tables()
     build.require("embed-text", [keys.text for keys in (*video_keys, *query_keys)])
+    videos, query_arrays = load_pairs(build.workspace, video_keys, query_keys)
+    return dict(zip(queries, zip(videos, query_arrays, strict=True), strict=True))
+
+
+def _gates(build: Build, inputs: NetworkInputs) -> dict[QueryId, Curve | None]:
+    """No build stores them: the model is run again on these few queries."""
+    if not (inputs and build.record.model_key):
+        return {}
+    _forget_tables()
+    from ...model.retrieval.batches import gate_over_time
+    from ..training.checkpoints import stored_model
+
     model = stored_model(build.workspace, model_folder(build.record.model_key))
-    pairs = zip(queries, *load_pairs(build.workspace, video_keys, query_keys), strict=True)
-    return {id: gate_over_time(model, video, query) for id, video, query in pairs}
+    return {id: gate_over_time(model, video, query) for id, (video, query) in inputs.items()}
+
+
+def _forget_tables() -> None:
+    """Their lists of keys take hundreds of megabytes for a large build, and so do vectors and PyTorch."""
+    open_table.cache_clear()
+    pa.default_memory_pool().release_unused()
 
 
 def _clips(build: Build, queries: dict[QueryId, StoredQuery]) -> dict[QueryId, list[str]]:

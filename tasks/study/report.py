@@ -116,7 +116,7 @@ def _examples(study: Study) -> dict[str, list[Figure]]:
     count = min(EXAMPLES, (len(best_first) + 1) // 2)
     best = best_first[:count]
     worst = list(reversed(best_first))[:count]
-    drawn = figures(study.main, best + worst)
+    (drawn,) = figures([study.main], best + worst)
     return {"Best": [drawn[id] for id in best], "Worst": [drawn[id] for id in worst]}
 
 

@@ -5,9 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from ...base.errors import UserError
+from ...storage import views
 from ...storage.outputs import Outputs
+from ..pipeline import graph
 from ..pipeline.build import Build
 from ..pipeline.queries import QueryId
 from .diff import Diff, changed_settings, edited_prompts, same_questions
@@ -31,7 +34,7 @@ def write_page(builds: Sequence[Build], out: Path, named: Sequence[str], worst: 
     edit = Diff(
         builds[0].id, builds[-1].id, changed_settings(builds[0], builds[-1]), edited_prompts(builds[0], builds[-1])
     )
-    by_build = [figures(build, ids) for build in builds]
+    by_build = figures(builds, ids)
     rows = [[of_build.get(id) for of_build in by_build] for id in ids]
     page = render_page("show.html", builds=builds, edit=diff_sheets(edit), rows=rows)
     outputs.write(out, page.encode(errors="backslashreplace"))
@@ -88,19 +91,28 @@ def _meeting(build: Build, condition: str) -> list[QueryId]:
     """The condition sees the columns of the view `queries`, and `iou`."""
     import duckdb
 
-    ious = "SELECT split, query_id, iou FROM ious SEMI JOIN shown USING (build_id) WHERE task = 'SVMR'"
+    ious = _ious([build])
+    columns = {"split": [id.split for id in ious], "query_id": [id.query_id for id in ious], "iou": list(ious.values())}
+    schema = pa.schema({"split": pa.string(), "query_id": pa.string(), "iou": pa.float64()})
     try:
-        queries = build.sql(f"FROM queries LEFT JOIN ({ious}) USING (split, query_id)")
-        meeting = set(queries.filter(condition).select("split", "query_id").fetchall())
+        with views.connect(build.workspace, graph.schemas(), build.id) as connection:
+            connection.register("first_ious", pa.table(columns, schema))
+            queries = connection.sql("FROM queries LEFT JOIN first_ious USING (split, query_id)")
+            meeting = set(queries.filter(condition).select("split", "query_id").fetchall())
     except duckdb.Error as error:
         raise UserError(f"--where: {str(error).partition('LINE')[0].strip()}") from error
     return [id for id in _all_ids(build) if id in meeting]
 
 
 def _worst_first(builds: Sequence[Build]) -> list[QueryId]:
-    """The answered queries by their first answer's IoU or, with two builds, by how much of it they lost."""
+    ious = _ious(builds)
+    return sorted(ious, key=ious.__getitem__)
+
+
+def _ious(builds: Sequence[Build]) -> dict[QueryId, float]:
+    """The IoU of each answered query's first answer or, with two builds, its change."""
     first, last = builds[0], builds[-1]
-    ids, merits = [], []
+    ious = {}
     for split in sorted(first.scored_splits & last.scored_splits):
         old_rows, new_rows = same_questions(first, last, split)
         scores = last.score(new_rows, "svmr")
@@ -109,6 +121,6 @@ def _worst_first(builds: Sequence[Build]) -> list[QueryId]:
             scores = old_scores and scores.minus(old_scores)
         if scores:
             answered = scores.take(np.flatnonzero(scores.answered))
-            ids += [QueryId(split, str(query.id)) for query in answered.queries]
-            merits += answered.values["mIoU"].tolist()
-    return [ids[index] for index in np.argsort(merits, kind="stable")]
+            ids = [QueryId(split, str(query.id)) for query in answered.queries]
+            ious.update(zip(ids, answered.values["mIoU"].tolist(), strict=True))
+    return ious

@@ -106,7 +106,7 @@ def blocks(models):
     page = page.replace("'overrides={", f"'overrides={overrides[:-1]}, ").replace(
         "--watch", "--watch --watch-interval 1"
     )
-    page = page.replace("--limit 20", "--limit 2").replace("calibrate tvr", "calibrate tvr --queries 1")
+    page = page.replace("--limit 20", "--limit 2").replace("calibrate tvr", "calibrate tvr --queries 2")
     page = page.replace("--try 20", "--try 3").replace("--limit 300", "--limit 2").replace("samples=8", "samples=2")
     return re.findall(r"```sh\n(.*?)```", page, re.DOTALL)
 

@@ -221,7 +221,7 @@ def test_two_builds_stand_side_by_side_with_clips_that_play(edit, page):
 
 
 def test_the_frames_are_those_of_the_true_moment(edit):
-    (figure,) = figures(edit.after, [QueryId("val", "22")]).values()
+    (figure,) = figures([edit.after], [QueryId("val", "22")])[0].values()
     (start_s, end_s), file = figure.query.row["spans"][0], edit.project.folder / "frame.png"
     shown = Image.open(io.BytesIO(base64.b64decode(figure.true_frames[0])))
 
