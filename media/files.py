@@ -31,6 +31,7 @@ NOT_FOOTAGE = re.compile(
 )
 """Folders that are hidden, or hold a system's bin, snapshots or previews, or an editing program's."""
 PROXY_FOLDERS = {"proxy", "proxies", "sub"}
+"""A file in one of these is left out only if its original exists. `NOT_FOOTAGE` leaves out whole folders."""
 CLIP_FOLDERS = ("CLIP", "Clip", "VIDEO")
 """Where cameras keep their originals, beside a folder of proxies."""
 PROXY_NAME = re.compile(r"(.+)[ _.-]proxy|(.*c\d{3,4}\w*)s0\d|lrv_(\d{8}_\d{6})_\d+_\d+")

@@ -15,16 +15,21 @@ from .words import WordIndex
 
 @dataclass(frozen=True, eq=False)
 class PictureTrack:
+    """Every video has one."""
+
     vectors: TrackVectors
+    """`vectors.counts` has each video's number of frames."""
     read: Callable[[int], Frames]
     """One video's frames. It is called only for the videos that a search looks into."""
 
 
 @dataclass(frozen=True, eq=False)
 class LineTrack:
+    """Speech, on-screen text or another track of timed lines."""
+
     matching: LineMatching
     vectors: TrackVectors
-    """From the sentence model."""
+    """From the sentence model. `vectors.counts` has each video's number of lines, which is 0 if it lacks the track."""
     read: Callable[[int], Lines]
     """One video's lines."""
 
@@ -64,8 +69,10 @@ class Index:
     def of(videos: Sequence[Footage]) -> "Index":
         """An Index of videos that are in memory. It has every track that any of them has."""
         pictures = [video.picture for video in videos]
-        blanks = [(video, row) for video, frames in enumerate(pictures) for row in np.flatnonzero(frames.blank)]
-        frame_vectors = TrackVectors.of([frames.vectors for frames in pictures], np.array(blanks, int).reshape(-1, 2))
+        blank_frames = [(video, row) for video, frames in enumerate(pictures) for row in np.flatnonzero(frames.blank)]
+        frame_vectors = TrackVectors.of(
+            [frames.vectors for frames in pictures], np.array(blank_frames, int).reshape(-1, 2)
+        )
 
         matchings = {name: lines.matching for video in videos for name, lines in video.lines.items()}
         line_tracks = {}

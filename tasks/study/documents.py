@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ..evaluation.scores import NO_INTERVALS
 from .runs import Table
 from .study import Study
-from .tables import RECALLS
+from .tables import ESTIMATED_METRICS, RECALLS
 
 MARK = "†"
 CHOSE = f"{MARK} This split chose the model's epoch, which flatters the figure. Add a `dataset.test` to report on."
@@ -22,7 +22,7 @@ TASKS = {
     "VR": ("The video (VR)", ["R1", "R5", "R10", "R100", "SumR"]),
     "HD": ("Highlights (HD)", HIGHLIGHT_COLUMNS),
 }
-CHANGES = [f"change in {metric}" for metric in (*RECALLS, "R1")]
+CHANGES = [f"change in {metric}" for metric in ESTIMATED_METRICS]
 
 
 class Sheet(NamedTuple):

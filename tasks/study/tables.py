@@ -14,6 +14,8 @@ from .variants import FULL
 
 MEMORY_FILE = "media/memory.json"
 RECALLS = ("R1@0.5", "R1@0.7")
+ESTIMATED_METRICS = (*RECALLS, "R1")
+"""Those that get an interval and a paired change. `model/retrieval/metrics.py` names every metric."""
 
 
 def headline_rows(study: Study) -> Table:
@@ -162,7 +164,7 @@ def _change(scores: dict[int, Scores], base: dict[int, Scores]) -> dict[str, flo
 
 def _estimates(prefix: str, seeds: Sequence[Scores]) -> dict[str, float]:
     """The recalls with their standard deviations and intervals. Each column's name begins with `prefix`."""
-    metrics = [metric for metric in (*RECALLS, "R1") if metric in seeds[0].values]
+    metrics = [metric for metric in ESTIMATED_METRICS if metric in seeds[0].values]
     estimates = _summary(seeds, metrics, prefix)
     for metric, (low, high) in bootstrap(seeds).items():
         if metric in metrics:
