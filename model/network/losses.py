@@ -11,7 +11,7 @@ from .config import NetworkConfig
 from .network import Output
 from .spans import IMPOSSIBLE, Spans, covered, iou
 
-TARGET_TEMPERATURE = 0.035
+SPAN_TARGET_TEMPERATURE = 0.035
 
 
 def network_loss(output: Output, spans: Spans, mask: Tensor, truth: Tensor, config: NetworkConfig) -> Tensor:
@@ -28,7 +28,7 @@ def network_loss(output: Output, spans: Spans, mask: Tensor, truth: Tensor, conf
 def span_loss(logits: Tensor, spans: Spans, truth: Tensor) -> Tensor:
     """Cross-entropy against targets that fall off with the IoU. Each true moment gets an equal share."""
     overlap = iou(spans.start, spans.end[:, None], truth[..., :1], truth[..., 1:])
-    target = (overlap / TARGET_TEMPERATURE + spans.log_area[:, None]).softmax(2).mean(1)
+    target = (overlap / SPAN_TARGET_TEMPERATURE + spans.log_area[:, None]).softmax(2).mean(1)
     return -(target * logits.log_softmax(1)).sum(1).mean()
 
 
