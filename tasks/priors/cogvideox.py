@@ -185,7 +185,8 @@ class CogVideoX:
                 latents = _ddim_step(scheduler.alphas_cumprod, velocity, latents, timesteps[step : step + 2])
             elif is_dpm:
                 before = timesteps[step - 1] if step else None
-                latents, clean = scheduler.step(velocity, clean, timestep, before, latents, generator=generators)[:2]
+                dpm_step: Any = scheduler.step  # Its annotations omit the None and the list that diffusers passes it.
+                latents, clean = dpm_step(velocity, clean, timestep, before, latents, generator=generators)[:2]
             else:
                 latents = scheduler.step(velocity, timestep, latents, return_dict=False)[0]
             latents = latents.to(prompts.dtype)

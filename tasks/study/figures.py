@@ -122,6 +122,8 @@ def _network_inputs(build: Build, queries: dict[QueryId, StoredQuery]) -> Networ
         query_keys.append(QueryKeys(query.row["text_key"], query.scope["pooled_key"] or query.scope["prior_key"]))
     _forget_tables()
     build.require("embed-text", [keys.text for keys in (*video_keys, *query_keys)])
+    for stage, column in (("embed-priors", "prior_key"), ("pool-priors", "pooled_key")):
+        build.require(stage, [query.scope[column] for query in queries.values()])
     videos, query_arrays = load_pairs(build.workspace, video_keys, query_keys)
     return dict(zip(queries, zip(videos, query_arrays, strict=True), strict=True))
 

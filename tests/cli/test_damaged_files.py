@@ -49,7 +49,7 @@ def report(project):
 def test_the_report_names_a_damaged_file_that_it_needs(built, copied):
     if not copied:
         built.run()
-    stages = ("read-subtitles", "decompose", "embed-videos", "train", "evaluate")
+    stages = ("read-subtitles", "decompose", "fuse", "embed-priors", "embed-videos", "train", "evaluate")
     parts = [max(built.location.glob(f"builds/[0-9]*/{part}.parquet")) for part in ("build", "queries", "videos")]
     for file in [built.files(stage)[-1] for stage in stages] + parts:
         whole = file.read_bytes()
@@ -62,7 +62,7 @@ def test_the_report_names_a_damaged_file_that_it_needs(built, copied):
 def test_the_report_passes_over_other_damage_and_works_again_after_a_run(built):
     built.run()
     expected = report(built)
-    os.truncate(built.files("fuse")[0], 500)
+    os.truncate(built.location / "tables/fuse/empty.parquet", 100)
     assert report(built) == expected
     os.truncate(file := built.files("embed-videos")[-1], 500)
     assert_named(built.command("report", ok=False), file)
