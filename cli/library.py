@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import shlex
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -127,7 +128,9 @@ def transcript(
     lines = library.transcript(video)
     if not lines:
         raise UserError(f"no speech was found in {video}")
-    text = write_subtitles(((plain(line.text), line.start_s, line.end_s) for line in lines), format)
+    # Only a terminal needs escapes. In a file they would spoil the direction marks of Hebrew and Arabic.
+    shown = plain if not out and sys.stdout.isatty() else str
+    text = write_subtitles(((shown(line.text), line.start_s, line.end_s) for line in lines), format)
     if out:
         write_atomically(out, text.encode())
     else:
