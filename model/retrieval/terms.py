@@ -1,11 +1,14 @@
 """Words in the form in which they are compared, so that a code is the same when typed, shown and spoken."""
 
+import functools
 import re
 import unicodedata
+from collections.abc import Callable
 
 UNSPACED = r"\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
 """Scripts without spaces, in which each character is a term."""
 WORD = re.compile(rf"[{UNSPACED}]|[^\W_{UNSPACED}]+")
+CHINESE_CHARACTER = re.compile(r"[\u3400-\u9fff]")
 PLAIN_LETTERS = str.maketrans({"ł": "l", "ø": "o", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe", "'": "", "’": ""})
 
 UP_TO_NINE = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
@@ -66,4 +69,20 @@ def _normalised(text: str) -> str:
     if not text.isascii():
         decomposed = unicodedata.normalize("NFKD", text)
         text = "".join(letter for letter in decomposed if not unicodedata.category(letter).startswith("M"))
+        text = CHINESE_CHARACTER.sub(lambda match: _simplified(match[0]), text)
     return text.casefold().translate(PLAIN_LETTERS)
+
+
+@functools.cache
+def _simplified(character: str) -> str:
+    """Each character is converted alone, so that it has the same form in a query as in any line."""
+    convert = _chinese_converter()
+    return convert(convert(character))  # A Simplified character, such as 么, may also be a variant of another.
+
+
+@functools.cache
+def _chinese_converter() -> Callable[[str], str]:
+    """From Traditional Chinese, with Taiwan's variants, to Simplified."""
+    import opencc
+
+    return opencc.OpenCC("tw2s").convert

@@ -121,3 +121,12 @@ def test_any_text_gives_shares(lines, query):
 )
 def test_spoken_numbers(spoken, digits):
     assert pieces(spoken) == digits.split()
+
+
+@pytest.mark.parametrize(
+    ("traditional", "simplified"),
+    [("圖書館裡見面", "图书馆里见面"), ("看著頭髮", "看着头发"), ("著名的乾隆", "著名的乾隆"), ("為什麼", "为什么")],
+)
+def test_traditional_and_simplified_chinese_find_each_other(traditional, simplified):
+    assert best(simplified, f"我們{traditional}吧") == (0, 1)
+    assert best(traditional, f"我们{simplified}吧") == (0, 1)
