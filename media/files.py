@@ -6,6 +6,8 @@ from collections.abc import Callable, Container, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from .names import folded
+
 VIDEO_SUFFIXES = {
     f".{name}"
     for names in (
@@ -102,7 +104,7 @@ def _suffix(name: str) -> str:
 
 
 def _stem(name: str) -> str:
-    return name[: name.rfind(".")].lower()
+    return folded(name[: name.rfind(".")])
 
 
 def _without_proxies(folder: str, files: list[os.DirEntry[str]]) -> list[os.DirEntry[str]]:

@@ -4,13 +4,13 @@ import functools
 import itertools
 import os
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from .files import VIDEO_SUFFIXES
+from .names import composed, folded
 
 READ_SUFFIXES = (".srt", ".vtt", ".ass", ".ssa")
 SUBTITLE_SUFFIXES = (*READ_SUFFIXES, ".sbv", ".sub", ".ttml", ".smi")
@@ -49,11 +49,11 @@ class SubtitleFiles:
 
     def choose(self, stem: str, language: str, other_videos: Container[str] = ()) -> tuple[Path, int] | None:
         """The best file for the video `stem`, and its `language_rank`. A file named after another video is not."""
-        stem = unicodedata.normalize("NFC", stem)
+        stem = composed(stem)
 
         def belongs_to_another(candidate: _Candidate) -> bool:
             by_name = candidate.video_name != stem and candidate.video_name in other_videos
-            by_name_with_tags = bool(candidate.tags) and candidate.file.stem in other_videos
+            by_name_with_tags = bool(candidate.tags) and composed(candidate.file.stem) in other_videos
             return by_name or by_name_with_tags
 
         def rank(candidate: _Candidate) -> int:
@@ -77,7 +77,7 @@ class SubtitleFiles:
 
 
 def _candidates(file: Path) -> Iterator[_Candidate]:
-    name = unicodedata.normalize("NFC", file.stem)
+    name = composed(file.stem)
     tags = []
     yield _Candidate(file, name, tags)
     for _ in range(MOST_TAGS):
@@ -123,9 +123,9 @@ def subtitles_beside(
         by_folder[video.parent].append(video)
     chosen = {}
     for folder, folder_videos in by_folder.items():
-        start = _folded(folder_videos[0].stem) if len(folder_videos) == 1 else ""
+        start = folded(folder_videos[0].stem) if len(folder_videos) == 1 else ""
         files = _listed(folder, start)
-        video_stems = {file.stem for file in files if file.suffix.lower() in VIDEO_SUFFIXES}
+        video_stems = {composed(file.stem) for file in files if file.suffix.lower() in VIDEO_SUFFIXES}
         for subfolder in [file for file in files if file.name.lower() in SUBTITLE_FOLDERS]:
             files += _listed(subfolder, start)
         subtitles = SubtitleFiles(
@@ -147,8 +147,4 @@ def _listed(folder: Path, start: str) -> list[Path]:
         names = [name for name in os.listdir(folder) if name[0] != "."]
     except OSError:
         return []
-    return [folder / name for name in names if _folded(name).startswith(start) or name.lower() in SUBTITLE_FOLDERS]
-
-
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
+    return [folder / name for name in names if folded(name).startswith(start) or name.lower() in SUBTITLE_FOLDERS]

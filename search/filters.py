@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ..base import platform
 from ..base.errors import UserError
+from ..media.names import composed, with_accents_as_on_disk
 from .catalog.records import location_of
 
 Date = str | date
@@ -34,7 +35,7 @@ def video_filter(
     def passes(location: bytes, recorded: float) -> bool:
         if prefixes and not (location + b"/").startswith(prefixes):
             return False
-        if excluded and excluded.match(os.fsdecode(location)):
+        if excluded and excluded.match(composed(os.fsdecode(location))):
             return False
         return earliest <= recorded < latest
 
@@ -44,7 +45,8 @@ def video_filter(
 def absolute(path: str | Path) -> Path:
     if "\0" in str(path):
         raise UserError(f"{path!r} is not a path")
-    return platform.as_spelled_on_disk(Path(os.path.abspath(os.path.expanduser(path))))
+    typed = Path(os.path.abspath(os.path.expanduser(path)))
+    return platform.as_spelled_on_disk(with_accents_as_on_disk(typed))
 
 
 def listed(values: str | Path | Iterable) -> list:
@@ -66,7 +68,7 @@ def _excluded(patterns: list[str]) -> re.Pattern[str] | None:
     """A pattern may name a file, a folder on its path, or several parts of the path in a row."""
     globs = []
     for pattern in patterns:
-        glob = platform.with_slashes(os.path.expanduser(pattern)).rstrip("/")
+        glob = composed(platform.with_slashes(os.path.expanduser(pattern))).rstrip("/")
         if not Path(glob).is_absolute():
             glob = f"*/{glob}"
         globs += [glob, f"{glob}/*"]

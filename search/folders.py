@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..base.errors import UserError
+from ..media.names import composed
 from .catalog.database import Catalog, DamagedCatalogError
 from .catalog.preferences import PreferencesFile
 from .filters import absolute
@@ -24,9 +25,19 @@ class Folders:
     def roots(self) -> list[Path]:
         return self._preferences.read().folders if self.given is None else self.given
 
+    def spelled(self, path: str | Path) -> Path:
+        """An absolute path. A remembered folder that is away cannot be asked how it spells its accents."""
+        typed = absolute(path)
+        if typed.exists():
+            return typed
+        for root in self._preferences.read().folders:
+            if Path(composed(str(typed))).is_relative_to(composed(str(root))):
+                return root.joinpath(*typed.parts[len(root.parts) :])
+        return typed
+
     def checked(self, paths: Sequence[str | Path]) -> list[Path]:
         """As absolute paths. One that is away counts if it is in the library."""
-        roots = [absolute(path) for path in paths]
+        roots = [self.spelled(path) for path in paths]
         for path, root in zip(paths, roots, strict=True):
             if not root.exists() and root not in self._preferences.read().folders and not self._catalog.knows(root):
                 raise UserError(f"{path}: no such file or folder")

@@ -225,7 +225,7 @@ class Library:
     @as_user_errors()
     def forget(self, path: str | Path) -> None:
         """Drop a folder or a video from the library. `gc` then frees its rows. The files themselves are left alone."""
-        self._folders.forget(absolute(path))
+        self._folders.forget(self._folders.spelled(path))
 
     @as_user_errors()
     def status(self, *paths: str | Path, look: bool = True) -> Status:
@@ -284,7 +284,7 @@ class Library:
     def transcript(self, video: str | Path) -> list[TimedText]:
         """The lines that are searched as its speech: its subtitles, or what was heard."""
         snapshot = self.snapshot()
-        number = snapshot.number_at(absolute(video))
+        number = snapshot.number_at(self._folders.spelled(video))
         if number is None or not self._snapshots.load(snapshot):
             raise UserError(f"{video} is not indexed")
         return snapshot.index[number].lines["speech"].timed_texts()

@@ -2,10 +2,10 @@
 
 import os
 import re
-import unicodedata
 from collections import defaultdict
 from pathlib import Path
 
+from ...media.names import folded
 from ...media.subtitle_files import SUBTITLE_FOLDERS, SUBTITLE_SUFFIXES
 from ...storage.keys import digest
 
@@ -32,7 +32,7 @@ class Sidecars:
         if os.path.basename(folder).lower() in SUBTITLE_FOLDERS:
             served.append(os.path.dirname(folder))
         self._folders.update(served)
-        name = _folded(name)
+        name = folded(name)
         for name_break in NAME_BREAK.finditer(name):
             for video_folder in served:
                 self._states[video_folder, name[: name_break.start()]].add(state)
@@ -44,7 +44,7 @@ class Sidecars:
         folder, name = os.path.split(video)
         if folder not in self._folders:
             return ""
-        states = self._states.get((folder, _folded(os.path.splitext(name)[0])))
+        states = self._states.get((folder, folded(os.path.splitext(name)[0])))
         return digest(sorted(states)) if states else ""
 
     def look_beside(self, video: Path) -> tuple[list[str], str]:
@@ -57,7 +57,3 @@ class Sidecars:
             for file in self._looked_into[folder]:
                 self.add(file)
         return self._looked_into[folder], self.hash_of(str(video))
-
-
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()

@@ -1,7 +1,6 @@
 """The API's routes that report on the library and look after its folders."""
 
 import os
-import unicodedata
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
@@ -9,6 +8,7 @@ from typing import Annotated
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 
 from ...base import platform
+from ...media.names import folded
 from ..filters import absolute
 from ..library import Library
 from .queues import Queues
@@ -70,4 +70,4 @@ def _indexed_folders(library: Library, name: str) -> list[Path]:
 
 
 def _comparable(path: str | Path) -> str:
-    return unicodedata.normalize("NFC", platform.with_slashes(path)).casefold()
+    return folded(platform.with_slashes(path))
