@@ -3,10 +3,12 @@
 The keys come from `stages.py`, and the tracks from `tasks/tracks/table.py`. `snapshots.py` calls this for every file.
 """
 
+import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
+from ...media.dates import date_in_name
 from ...model.retrieval.matching import PICTURE
 from ...storage.tables import open_table
 from ...tasks.engine.shards import FAILURES
@@ -14,6 +16,7 @@ from ...tasks.tracks.lines import LinesStage
 from ...tasks.tracks.table import Track
 from ..catalog.database import Catalog
 from ..catalog.records import File, Retry, SubtitleChoice, Video
+from ..filters import recording_time
 from .stages import Stages
 
 
@@ -95,7 +98,7 @@ class StoredRows:
             lacking.insert(0, PICTURE)
 
         due, failures = self._sort_out_failures(file, lacking)
-        recorded = file.mtime_ns / 1e9 if video.recorded is None else video.recorded
+        recorded = _recorded(file, video)
         return Rows(picture_key, lines, bool(subtitles_key), unembedded, duration_s, recorded, due, problems + failures)
 
     def _without_picture(self, file: File, video: Video | None) -> Rows:
@@ -143,6 +146,14 @@ class StoredRows:
             rows = zip(*(part[name].to_pylist() for name in columns), strict=True)
             cells.update(zip(part["key"].to_pylist(), rows, strict=True))
         return cells
+
+
+def _recorded(file: File, video: Video) -> float:
+    """The date in the header, or else in the name, or else the modification time."""
+    if video.recorded is not None:
+        return video.recorded
+    named = date_in_name(os.fsdecode(os.path.basename(file.location)))
+    return recording_time(named) if named else file.mtime_ns / 1e9
 
 
 def _applies(track: Track, video: Video) -> bool:
