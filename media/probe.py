@@ -1,6 +1,5 @@
 """What a recording's header says of it."""
 
-import contextlib
 import itertools
 import re
 from datetime import datetime
@@ -13,12 +12,11 @@ from av.container import InputContainer
 
 from ..base.errors import RowError
 from .containers import main_stream, open_video, promised_seconds, start_seconds
+from .dates import date_in_header
 from .decoding import Decoder
 from .pictures import shown_size
 from .timecodes import StartTimecode, read_timecode
 
-DATE_TAGS = ("com.apple.quicktime.creationdate", "creation_time", "date_recorded", "modification_date", "date")
-"""Best first. Apple's keeps the time zone and outlasts an edit."""
 DEFAULT_FRAME_RATE = Fraction(25)
 MEASURED_FRAMES = 600
 """How many frames show the rate of a video whose rate varies."""
@@ -69,7 +67,7 @@ def describe(path: Path) -> Description:
             duration_s=duration_s,
             frame_rate=frame_rate,
             timecode=tags.get("timecode"),
-            recorded=_recorded(tags),
+            recorded=date_in_header(path, tags),
             width=width,
             height=height,
             has_sound=bool(sounds),
@@ -97,7 +95,7 @@ def describe_sound(path: Path) -> Description:
             duration_s=duration_s,
             frame_rate=DEFAULT_FRAME_RATE,
             timecode=None,
-            recorded=_recorded(tags),
+            recorded=date_in_header(path, tags),
             width=0,
             height=0,
             has_sound=True,
@@ -153,12 +151,3 @@ def _sound_tracks(container: InputContainer) -> list[av.AudioCodecContext]:
 def _tags(holders: list) -> dict[str, str]:
     """A later holder's tag replaces an earlier one's."""
     return {name.lower(): value for holder in holders for name, value in holder.metadata.items()}
-
-
-def _recorded(tags: dict[str, str]) -> datetime | None:
-    for name in DATE_TAGS:
-        with contextlib.suppress(KeyError, ValueError):
-            date = datetime.fromisoformat(tags[name])
-            if 1970 < date.year < 2200:  # A camera whose clock was never set writes the start of an epoch.
-                return date
-    return None

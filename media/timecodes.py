@@ -7,6 +7,8 @@ from fractions import Fraction
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, NamedTuple
 
+from .boxes import boxes
+
 if TYPE_CHECKING:
     from av.container import InputContainer
 
@@ -118,24 +120,7 @@ def _sample_type(description: bytes) -> bytes:
 def _sample_descriptions(file: IO[bytes]) -> Iterator[bytes]:
     """The start of each track's `stsd` box, in the order of FFmpeg's streams."""
     whole_file = range(file.seek(0, 2))
-    for track in _boxes(file, whole_file, (b"moov", b"trak")):
-        box = next(_boxes(file, track, SAMPLE_DESCRIPTION), range(0))
+    for track in boxes(file, whole_file, (b"moov", b"trak")):
+        box = next(boxes(file, track, SAMPLE_DESCRIPTION), range(0))
         file.seek(box.start)
         yield file.read(min(len(box), TMCD_FIELDS.size))
-
-
-def _boxes(file: IO[bytes], within: range, nesting: tuple[bytes, ...]) -> Iterator[range]:
-    """The contents of the boxes that `nesting` leads to, as positions in the file."""
-    position = within.start
-    while position + 8 <= within.stop:
-        file.seek(position)
-        header = file.read(16)
-        size, header_size = int.from_bytes(header[:4]), 8
-        if size == 1:
-            size, header_size = int.from_bytes(header[8:]), 16
-        if size < header_size:  # The last box may run to the end, and then states a size of 0.
-            size = within.stop - position
-        if header[4:8] == nesting[0]:
-            contents = range(position + header_size, min(position + size, within.stop))
-            yield from _boxes(file, contents, nesting[1:]) if nesting[1:] else [contents]
-        position += size

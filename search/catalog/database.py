@@ -17,7 +17,18 @@ from ...base import platform
 from ...storage.files import unique_name
 from ...storage.workspace import Workspace, WorkspaceError
 from ...tasks import migrations
-from .records import File, Presence, Problem, Retry, SubtitleChoice, Video, as_tuples, location_of, path_of
+from .records import (
+    HEADER_VERSION,
+    File,
+    Presence,
+    Problem,
+    Retry,
+    SubtitleChoice,
+    Video,
+    as_tuples,
+    location_of,
+    path_of,
+)
 from .scanning import Changes
 from .sidecars import Sidecars
 
@@ -120,6 +131,11 @@ class Catalog:
         """What a timeline needs of a video that is offline."""
         rows = self._select("SELECT header FROM videos WHERE content = ?", content)
         return rows[0][0] if rows else None
+
+    def outdated_headers(self) -> set[str]:
+        """The contents whose header an earlier release read."""
+        statement = "SELECT content FROM videos WHERE header NOT NULL AND json_extract(header, '$.version') IS NOT ?"
+        return {content for (content,) in self._select(statement, HEADER_VERSION)}
 
     def is_empty(self) -> bool:
         return not self._select("SELECT 1 FROM videos LIMIT 1")

@@ -12,6 +12,9 @@ from ...storage.keys import digest
 
 T = TypeVar("T")
 
+HEADER_VERSION = 1
+"""Raise it to have every video's header and subtitles read again. The headers of release 0.2 have no version."""
+
 
 class Presence(enum.IntEnum):
     HERE = 0

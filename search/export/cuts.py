@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from ...base.errors import RowError, UserError
 from ...media.timecodes import StartTimecode, parse_timecode
+from ..catalog.records import HEADER_VERSION
 
 if TYPE_CHECKING:
     from ...media.probe import Description
@@ -102,13 +103,15 @@ def report_left_out(left_out: Sequence[LeftOut], total: int) -> None:
 
 def to_header(description: "Description") -> str:
     """The description as the catalog stores it."""
-    return json.dumps(description._replace(recorded=None)._asdict(), default=str)
+    return json.dumps(description._replace(recorded=None)._asdict() | {"version": HEADER_VERSION}, default=str)
 
 
 def from_header(header: str) -> "Description":
     from ...media.probe import Description
 
-    stored = Description(**json.loads(header))
+    fields = json.loads(header)
+    fields.pop("version", None)
+    stored = Description(**fields)
     frame_rate = Fraction(stored.frame_rate)
     if stored.start_timecode:
         start_timecode = StartTimecode(*stored.start_timecode)

@@ -28,12 +28,13 @@ class Rows(NamedTuple):
     lines: dict[str, tuple[str, str]]
     """For each track that has lines: their key, and that of their vectors."""
     has_subtitles: bool
+    is_header_outdated: bool
     unembedded: list[str]
     """The keys of its lines that lack their vectors."""
     duration_s: float
     recorded: float
     due: dict[str, int]
-    """The tracks that lack a row, each with its `Retry`. The picture's job also reads subtitles and embeds lines."""
+    """The tracks that lack a row, each with its `Retry`. The picture's job also does the header and subtitles."""
     problems: list[tuple[str | None, str]]
     """Why something could not be read: a subtitle file's path, or None for the video itself, and the cause."""
 
@@ -44,6 +45,7 @@ class StoredRows:
     def __init__(self, stages: Stages, catalog: Catalog, files: Iterable[File]) -> None:
         self._stages = stages
         self._videos = catalog.videos()
+        self._outdated_headers = catalog.outdated_headers()
         self._choices = catalog.subtitle_choices()
         self._problems = catalog.problems()
         self._line_tracks = [track for track in stages.tracks.values() if track.has_lines]
@@ -94,12 +96,22 @@ class StoredRows:
                     lines[track.name] = (key, vectors_key)
                 else:
                     unembedded.append(key)
-        if not file.is_hashed or not is_choice_current or unembedded:
+        is_header_outdated = video.content in self._outdated_headers
+        if not file.is_hashed or is_header_outdated or not is_choice_current or unembedded:
             lacking.insert(0, PICTURE)
 
         due, failures = self._sort_out_failures(file, lacking)
-        recorded = _recorded(file, video)
-        return Rows(picture_key, lines, bool(subtitles_key), unembedded, duration_s, recorded, due, problems + failures)
+        return Rows(
+            picture=picture_key,
+            lines=lines,
+            has_subtitles=bool(subtitles_key),
+            is_header_outdated=is_header_outdated,
+            unembedded=unembedded,
+            duration_s=duration_s,
+            recorded=_recorded(file, video),
+            due=due,
+            problems=problems + failures,
+        )
 
     def _without_picture(self, file: File, video: Video | None) -> Rows:
         due, failures = self._sort_out_failures(file, [PICTURE])
@@ -107,7 +119,7 @@ class StoredRows:
             for track in self._line_tracks:
                 if video is None or self._may_need(track, file, video):
                     due[track.name] = Retry.UNTRIED
-        return Rows(None, {}, False, [], video.duration_s if video else 0.0, file.mtime_ns / 1e9, due, failures)
+        return Rows(None, {}, False, False, [], video.duration_s if video else 0.0, file.mtime_ns / 1e9, due, failures)
 
     def _may_need(self, track: Track, file: File, video: Video) -> bool:
         choice, _ = self._subtitle_choice(file)

@@ -171,7 +171,9 @@ class Indexer:
         file = task.file
         video = self._videos.get(file.content or "") if file.is_hashed else None
         may_be_a_copy = video is not None or self.snapshots.catalog.has_size(file.size)
-        job = IndexJob(stages, task.track, file, video, may_be_a_copy, task.rows.unembedded)
+        job = IndexJob(
+            stages, task.track, file, video, may_be_a_copy, task.rows.unembedded, task.rows.is_header_outdated
+        )
         running = Running(task, time.monotonic() + self._wait_before_showing(task))
 
         def on_progress(fraction_done: float | str | None) -> None:

@@ -65,6 +65,7 @@ class IndexJob:
     may_be_a_copy: bool = True
     unembedded: Sequence[str] = ()
     """Lines of this file that are stored, but lack their vectors."""
+    is_header_outdated: bool = False
 
     def run(self, on_progress: OnProgress) -> Report:
         workspace = self.stages.workspace
@@ -122,6 +123,8 @@ class _Indexing(Observer):
         if self.job.video and self.job.video.has_picture:
             video = self.job.video
             hashed = self._as_catalogued(video)
+            if self.job.is_header_outdated:
+                self._read_header_again(video)
         else:
             video, hashed = self._identify()
         stage = self.stages.picture
@@ -175,15 +178,28 @@ class _Indexing(Observer):
             raise change
         hashes.note(self.path, state, content)
 
-        recorded = recording_time(description.recorded) if description.recorded else None
-        video = Video(content, description.duration_s, recorded, description.has_picture, description.has_sound)
-        self.findings.video = video
-        self.findings.header = to_header(description)
+        video = self._note_header(content, description)
         if not description.has_picture:
             picture = self._blank_picture(video, picture_problem)
         if picture is not None:
             self._store_picture(self.stages.row_key(PICTURE, video), picture, time.perf_counter() - started)
         return video, hashed
+
+    def _read_header_again(self, video: Video) -> None:
+        from ...media.probe import describe
+
+        description = describe(self.path)
+        change = change_in(self._as_catalogued(video))
+        if change:
+            raise change
+        self._note_header(video.content, description)
+
+    def _note_header(self, content: str, description: "Description") -> Video:
+        recorded = recording_time(description.recorded) if description.recorded else None
+        video = Video(content, description.duration_s, recorded, description.has_picture, description.has_sound)
+        self.findings.video = video
+        self.findings.header = to_header(description)
+        return video
 
     def _hash(self, decode_too: bool) -> tuple[str, Result[VideoVectors] | None]:
         stage, picture = self.stages.picture, None

@@ -1,13 +1,23 @@
 """What phones and cameras say of their files: dates, Live Photos and chapters."""
 
+import contextlib
+import sqlite3
 from datetime import datetime
 
 import pytest
 from mamba_vmr.media.dates import date_in_name
+from mamba_vmr.media.probe import describe
+from support.footage import default_library, watch_decoding
+from support.videos import ffmpeg
 
 
 def names(hits):
     return [hit.video.name for hit in hits]
+
+
+def tagged(source, target, *tags, options=()):
+    ffmpeg("-i", source, "-c", "copy", *(part for tag in tags for part in ("-metadata", tag)), *options, target)
+    return target
 
 
 @pytest.mark.parametrize(
@@ -35,3 +45,38 @@ def test_without_a_date_in_the_header_the_name_decides(footage, indexed):
     (footage / "red.mp4").rename(footage / "VID-20190714-WA0003.mp4")
     indexed.add()
     assert set(names(indexed.search("a ball", after="2019-07-14", before="2019-07-15"))) == {"VID-20190714-WA0003.mp4"}
+
+
+@pytest.mark.parametrize(
+    ("name", "tags", "day"),
+    [
+        ("iphone.mov", ["creation_time=2020-01-01T04:47:00Z", "date=2019-12-31T20:47:00-0800"], "2019-12-31"),
+        ("scan.mp4", ["creation_time=1958-06-15T12:00:00Z"], "1958-06-15"),
+        ("scan.mkv", ["creation_time=1958-06-15T12:00:00Z"], "1958-06-15"),
+        ("unset.mov", ["creation_time=1970-01-01T00:10:00Z", "date=1969-12-31T16:10:00-0800"], None),
+    ],
+)
+def test_the_day_in_a_header(footage, name, tags, day):
+    recorded = describe(tagged(footage / "red.mp4", footage / name, *tags)).recorded
+    assert (recorded and str(recorded.date())) == day
+
+
+@pytest.mark.parametrize(("changed_s", "year"), [(1_718_000_000, 2024), (3_800_000_000, 1958)])
+def test_a_camera_may_count_from_1970(footage, changed_s, year):
+    video = tagged(footage / "red.mp4", footage / "camera.mp4", options=["-fflags", "+bitexact"])
+    data = bytearray(video.read_bytes())
+    times = data.index(b"mvhd") + 8
+    data[times : times + 8] = (1_718_000_000).to_bytes(4) + changed_s.to_bytes(4)
+    video.write_bytes(data)
+    assert describe(video).recorded.year == year
+
+
+def test_an_earlier_releases_header_is_read_again_and_nothing_else(footage, place, monkeypatch):
+    tagged(footage / "red.mp4", footage / "scan.mp4", "creation_time=1958-06-15T12:00:00Z")
+    default_library(place).add(footage)
+    with contextlib.closing(sqlite3.connect(place / "libraries/catalog.sqlite")) as database, database:
+        database.execute("UPDATE videos SET recorded = 1718000000, header = json_remove(header, '$.version')")
+    decoded = watch_decoding(monkeypatch)
+    library = default_library(place)
+    assert library.add(footage) == [] and decoded == [] and library.pending["picture"] == 0
+    assert set(names(library.search("a ball", after="1958", before="1959"))) == {"scan.mp4"}

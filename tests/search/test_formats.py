@@ -51,13 +51,17 @@ def test_a_library_of_format_2_is_searched_while_its_drive_is_away(tmp_path, is_
     assert library.cut(hit.video_id, 0, 1).description.width == 384
 
 
-def test_a_library_of_format_2_has_nothing_due(tmp_path, monkeypatch):
+def test_a_library_of_format_2_has_only_its_headers_due(tmp_path, monkeypatch):
     shutil.unpack_archive(FIXTURES / "library-format-2.tar.gz", tmp_path, filter="data")
     videos, place = tmp_path / "videos", tmp_path / "workspace"
     move_catalog(place / "libraries/catalog.sqlite", videos)
     status = small_library(place, WHISPER).status()
     assert (status.videos, status.offline, status.skipped) == (2, 0, [])
-    assert status.pending == {"picture": 0, "speech": 0, "text": 0}
+    assert status.pending == {"picture": 2, "speech": 0, "text": 0}
+    decoded = watch_decoding(monkeypatch)
+    library = small_library(place, WHISPER)
+    assert library.add(videos) == [] and decoded == []
+    assert library.pending == {"picture": 0, "speech": 0, "text": 0}
     assert small_library(place, WHISPER, language="de").status().pending["picture"] == 2
     monkeypatch.setattr(ReadSubtitles, "version", 2)
     assert small_library(place, WHISPER).status().pending["picture"] == 2
