@@ -12,8 +12,8 @@ from typing import NamedTuple
 from .files import VIDEO_SUFFIXES
 from .names import composed, folded
 
-READ_SUFFIXES = (".srt", ".vtt", ".ass", ".ssa")
-SUBTITLE_SUFFIXES = (*READ_SUFFIXES, ".sbv", ".sub", ".ttml", ".smi")
+READ_SUFFIXES = (".srt", ".vtt", ".ass", ".ssa", ".sub")
+SUBTITLE_SUFFIXES = (*READ_SUFFIXES, ".sbv", ".ttml", ".smi")
 """In order of preference. A file that cannot be read is still chosen, so that it is named instead of passed over."""
 SUBTITLE_FOLDERS = {"subs", "subtitles"}
 
@@ -62,8 +62,9 @@ class SubtitleFiles:
 
         def order(candidate: _Candidate) -> tuple:
             suffix = candidate.file.suffix.lower()
+            is_bitmap = suffix == ".sub" and candidate.file.with_suffix(".idx").exists()  # A DVD's, not MicroDVD.
             return (
-                suffix not in READ_SUFFIXES,
+                suffix not in READ_SUFFIXES or is_bitmap,
                 rank(candidate),
                 candidate.video_name != stem,
                 len(candidate.tags),
@@ -88,6 +89,11 @@ def _candidates(file: Path) -> Iterator[_Candidate]:
         tags = [tag, *tags]
         if language_code(tag) or tag in KIND_TAGS:
             yield _Candidate(file, name, tags)
+
+
+def may_count_frames(file: Path) -> bool:
+    """MicroDVD does, but other formats have the same suffix."""
+    return file.suffix.lower() == ".sub"
 
 
 def language_rank(tag: str | None, wanted: str, forced: bool) -> int:

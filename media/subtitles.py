@@ -14,6 +14,9 @@ from ..base.text import json_records, read_text
 STAMP = r"(?:(\d+):)?(\d{1,2}):(\d{1,2})(?:[.,](\d{1,3}))?"
 TIMING = re.compile(rf"\s*{STAMP}\s*-+>\s*{STAMP}(?:\s.*)?")
 BROKEN_TIMING = re.compile(r"\s*[\d:.,]*\d\s*-->|\s*-->\s*\d")
+MICRODVD_CUE = re.compile(r"\s*\{(?:\d+|DEFAULT)\}\{\d*\}")
+MICRODVD_RATE = re.compile(r"\s*\{([01])\}\{\1\}\s*([1-9]\d{0,2}(?:[.,]\d+)?)\s*\n")
+"""A first cue that lasts no time may state the frame rate."""
 LINE_BREAK = re.compile(r"<br\s*/?>", re.IGNORECASE)
 MARKUP = re.compile(r"</?(?:[biusv]|c|font|span|ruby|rt|lang|em|strong)(?:[.\s][^<>]*)?>|<[\d:.]+>|\{\\[^{}]*\}", re.I)
 VOICE = re.compile(r"<v(?:\.[^\s>]*)?\s+([^<>]+)>")
@@ -30,11 +33,13 @@ class Line(NamedTuple):
     end_s: float
 
 
-def read_subtitles(path: Path) -> list[Line]:
-    """SRT, VTT or ASS, whatever the suffix says."""
+def read_subtitles(path: Path, frame_rate: float | None = None) -> list[Line]:
+    """SRT, VTT, ASS or MicroDVD, whatever the suffix says. MicroDVD may need the video's `frame_rate`."""
     text = read_text(path, limits.SUBTITLE_BYTES)
     if not text.strip():
         raise UserError(f"{path}: the subtitle file is empty")
+    if MICRODVD_CUE.match(text):
+        return tidy(_microdvd_cues(text, path, frame_rate), str(path))
     is_ass = re.search(r"^\[(Script Info|Events)\]", text, re.MULTILINE | re.IGNORECASE)
     return tidy(_ass_cues(text, path) if is_ass else _timed_cues(text, path), str(path))
 
@@ -136,6 +141,23 @@ def _ass_cues(text: str, path: Path) -> list[tuple[str, float, float]]:
     return [(ass_text(event.text), event.start / 1000, event.end / 1000) for event in events if not event.is_comment]
 
 
+def _microdvd_cues(text: str, path: Path, frame_rate: float | None) -> list[tuple[str, float, float]]:
+    """Its times are frame numbers. The rate that the file states beats the video's."""
+    import pysubs2
+
+    stated = MICRODVD_RATE.match(text)
+    if stated:
+        frame_rate = float(stated[2].replace(",", "."))
+        text = text[stated.end() :]
+    if not frame_rate:
+        raise UserError(f"{path}: MicroDVD counts frames, and its first line states no rate such as {{1}}{{1}}25")
+    try:
+        events = pysubs2.SSAFile.from_string(text, format_="microdvd", fps=frame_rate)
+    except (ValueError, OverflowError) as error:
+        raise UserError(f"{path}: malformed MicroDVD subtitles ({error})") from error
+    return [(event.plaintext, event.start / 1000, event.end / 1000) for event in events]
+
+
 def _timed_cues(text: str, path: Path) -> list[tuple[str, float, float]]:
     """The cues of SRT or VTT. pysubs2 would take VTT's cue names and notes, and a cue with a broken time, for text."""
     rows = text.split("\n")
@@ -149,7 +171,7 @@ def _timed_cues(text: str, path: Path) -> list[tuple[str, float, float]]:
         elif BROKEN_TIMING.match(row):
             raise UserError(f"{path}:{index + 1}: `{row.strip()[:60]}` is not a valid time range")
     if not timings and not is_vtt:
-        raise UserError(f"{path}: no cue times found; subtitles must be SRT, VTT or ASS")
+        raise UserError(f"{path}: no cue times found; subtitles must be SRT, VTT, ASS or MicroDVD")
 
     cues = []
     for index, next_index in itertools.pairwise([*timings, len(rows)]):

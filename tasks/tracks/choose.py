@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ...base.errors import RowError
-from ...media.subtitle_files import NO_SUBTITLES, subtitles_beside
+from ...media.subtitle_files import NO_SUBTITLES, may_count_frames, subtitles_beside
 from ...storage.workspace import Workspace
 from ..engine.demand import Demand, Failure
 from ..engine.runner import ensure_one
@@ -61,7 +61,8 @@ def _choose_file(choice: Choice, video: Path, duration_s: float, stage: ReadSubt
 
 def _usable_lines(choice: Choice, file: Path, video: Path, duration_s: float, stage: ReadSubtitles) -> str | None:
     """The key of the file's lines, in the video's own time."""
-    key = _read(choice, stage, lambda demand: stage.ask_for_subtitles(demand, file))
+    frame_rate = _frame_rate(video) if may_count_frames(file) else None
+    key = _read(choice, stage, lambda demand: stage.ask_for_subtitles(demand, file, frame_rate))
     if isinstance(key, Failure):
         choice.ignored.append((file, key.message))
         return None
@@ -99,6 +100,14 @@ def _offset(row: Lines, video: Path, duration_s: float) -> float | None:
         if offset_s is not None and offset_s <= first_s + 0.1 and last_s - offset_s < duration_s:
             return offset_s
     return 0.0 if first_s < duration_s else None
+
+
+def _frame_rate(video: Path) -> float | None:
+    from ...media.probe import describe
+
+    with contextlib.suppress(RowError):
+        return float(describe(video).frame_rate)
+    return None
 
 
 def _timecode_seconds(video: Path) -> float | None:

@@ -2,16 +2,23 @@
 
 import contextlib
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...base import limits
 from ...base.errors import RowError, UserError
-from ...media.subtitle_files import language_code
+from ...media.subtitle_files import language_code, may_count_frames
 from ...media.subtitles import Line, read_subtitles, tidy
 from .. import migrations
 from ..engine.demand import Demand
 from ..engine.stage import Result, printable
 from .lines import Lines, LinesStage
+
+
+class CountedInFrames(NamedTuple):
+    """A subtitle file that may be MicroDVD, with the frame rate of its video."""
+
+    file: Path
+    frame_rate: float | None
 
 
 class ReadSubtitles(LinesStage):
@@ -25,23 +32,28 @@ class ReadSubtitles(LinesStage):
     def typical_seconds(self) -> float:
         return 0.003
 
-    def ask_for_subtitles(self, demand: Demand, path: Path) -> str:
+    def ask_for_subtitles(self, demand: Demand, path: Path, frame_rate: float | None = None) -> str:
         """A file over the limit gets a row that fails, without being read for its hash."""
         with contextlib.suppress(OSError):
             size = path.stat().st_size
             if size > limits.SUBTITLE_BYTES:
                 return demand.add(printable(path), ["over the limit", size, printable(path)], path)
+        if may_count_frames(path):
+            return self.ask_for_file(demand, path, ["frame rate", frame_rate], CountedInFrames(path, frame_rate))
         return self.ask_for_file(demand, path)
 
     def read(self, source: Any) -> Result[Lines]:
         try:
             return self.to_row(self._lines(source))
         except UserError as error:
-            message = str(error).removeprefix(str(source) if isinstance(source, Path) else "").lstrip(":")
+            file = source.file if isinstance(source, CountedInFrames) else source
+            message = str(error).removeprefix(str(file) if isinstance(file, Path) else "").lstrip(":")
             message = f"line {message}" if message[0].isdigit() else message.strip()
             return RowError("malformed subtitles", message, permanent=not isinstance(error.__cause__, OSError))
 
     def _lines(self, source: Any) -> list[Line]:
+        if isinstance(source, CountedInFrames):
+            return read_subtitles(source.file, source.frame_rate)
         return read_subtitles(source) if isinstance(source, Path) else tidy(source, "TVQA file")
 
     def was_misread(self, key: str, source: Any) -> bool:

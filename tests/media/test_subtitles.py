@@ -91,6 +91,11 @@ def test_parsers_test_files_are_read_or_refused_by_name(data):
     assert all(name.startswith(("invalid", "missing", "empty.")) or name.endswith(".sbv") for name in refused), refused
 
 
+def test_microdvd_without_any_frame_rate_is_refused(read):
+    with pytest.raises(UserError, match="states no rate"):
+        read("{20}{40}Hello\n")
+
+
 def test_a_file_over_the_limit_is_refused_unread(tmp_path):
     with (tmp_path / "huge.srt").open("wb") as file:
         file.truncate(2**36)
@@ -114,6 +119,7 @@ def test_tvqa_lines_keep_their_speakers(tmp_path):
         (["film.srt", "film.en.forced.srt"], "en", "film.srt"),
         (["film.fr.srt", "Film (English).srt"], "en", "Film (English).srt"),
         (["film.fr.srt", "Subs/film.sdh.en.srt"], "en", "film.sdh.en.srt"),
+        (["film.en.sub", "film.en.idx", "film.fr.srt"], "en", "film.fr.srt"),
         (["Film.srt", "Film.mp4"], "en", None),
         (["film 2.srt", "film.making-of.srt", "film.it.srt", "film.it.mp4"], "en", None),
     ],

@@ -262,6 +262,13 @@ def test_an_editors_cues_are_matched_to_the_timecode(tmp_path, workspace, timeco
     assert chosen(video, workspace) == ([("Hello", expected_s, expected_s + 2)], [])
 
 
+@pytest.mark.parametrize(("first_line", "start_s"), [("", 2), ("{1}{1}20.000\n", 1), ("{0}{0}20\r\n", 1)])
+def test_microdvd_counts_frames_at_its_own_rate_or_the_videos(tmp_path, workspace, first_line, start_s):
+    (tmp_path / "film.en.sub").write_text(first_line + "{20}{40}{y:i}{c:$0000ff}Hello|there\n")
+    (tmp_path / "film.fr.srt").write_text(write_subtitles([("Bonjour", 1, 2)], "srt"))
+    assert chosen(encode(tmp_path / "film.mp4"), workspace) == ([("Hello there", start_s, 2 * start_s)], [])
+
+
 def test_subtitles_that_fit_nowhere_are_named(tmp_path, workspace):
     (tmp_path / "cut.srt").write_text(write_subtitles([("Hello", 4000, 4002)], "srt"))
     cause = "its first cue is at 4000 s, but the video ends at 8 s"
