@@ -123,6 +123,11 @@ def write_subtitles(lines: Iterable[tuple[str, float, float]], format: Literal["
     return "\n".join(blocks)
 
 
+def event_text(subtitle: Any) -> str:
+    """Of a subtitle that FFmpeg has decoded. Every text format becomes an ASS event, whose ninth field is text."""
+    return ass_text(subtitle.ass.decode(errors="replace").split(",", 8)[-1])
+
+
 def ass_text(text: str) -> str:
     """The words of an ASS event. A drawing has none."""
     import pysubs2

@@ -5,23 +5,32 @@ from typing import Any
 
 from av.stream import Disposition
 
+from .captions import CAPTION_DECODER, caption_cues, caption_stream
 from .containers import open_video, packet_end, packet_start, start_seconds
-from .subtitle_files import language_rank
-from .subtitles import Line, ass_text, tidy
+from .subtitle_files import UNNAMED_LANGUAGE, language_rank
+from .subtitles import Line, event_text, tidy
 
 
 def read_text_track(path: Path, language: str, rank_to_beat: int) -> list[Line]:
-    """The lines of the track with the best `language_rank` that has any."""
+    """The lines of the track with the best `language_rank` that has any. Of two alike, closed captions come last."""
     with open_video(path) as container:
         ranked = [
             (language_rank(track.language, language, bool(track.disposition & Disposition.forced)), track.index)
             for track in container.streams.subtitles
-            if track.codec_context and track.codec_context.codec.text_sub
+            if track.codec_context
+            and track.codec_context.codec.text_sub
+            and track.codec_context.name != CAPTION_DECODER
         ]
-    for rank, track in sorted(ranked):
+        captions = caption_stream(container)
+        captions_index = captions.index if captions else None
+    if captions_index is not None:
+        ranked.append((UNNAMED_LANGUAGE, captions_index))
+    for rank, track in sorted(ranked, key=lambda choice: (choice[0], choice[1] == captions_index)):
         if rank >= rank_to_beat:
             break
-        if lines := tidy(_cues(path, track), "the track"):
+        cues = caption_cues(path, track) if track == captions_index else _cues(path, track)
+        lines = tidy(cues, "the track")
+        if lines:
             return lines
     return []
 
@@ -35,7 +44,5 @@ def _cues(path: Path, track: int) -> list[tuple[str, float, float]]:
                 continue
             subtitles: list[Any] = packet.decode()
             for subtitle in subtitles:
-                # FFmpeg decodes every text format to an ASS event, whose ninth field is the text.
-                text = subtitle.ass.decode(errors="replace").split(",", 8)[-1]
-                cues.append((ass_text(text), packet_start(packet) - origin_s, packet_end(packet) - origin_s))
+                cues.append((event_text(subtitle), packet_start(packet) - origin_s, packet_end(packet) - origin_s))
     return cues

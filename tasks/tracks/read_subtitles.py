@@ -69,7 +69,12 @@ class ReadTrack(ReadSubtitles):
         return ["track", language_code(self.settings.dataset.subtitle_language)]
 
     def ask_for_track(self, demand: Demand, source: tuple[Path, int]) -> str:
-        return self.ask_for_file(demand, *source, source)
+        from ...media.captions import has_captions
+
+        video, rank = source
+        # Release 0.2 did not read captions, so its row for such a video must not be used.
+        part = [rank, "captions"] if has_captions(video) else rank
+        return self.ask_for_file(demand, video, part, source)
 
     def _lines(self, source: tuple[Path, int]) -> list[Line]:
         from ...media.text_tracks import read_text_track
