@@ -137,6 +137,8 @@ def _print_hit(rank: int, hit: "Hit") -> None:
         marks.append("weak")
     if hit.missing:
         marks.append(f"missing: {plain(', '.join(hit.missing))}")
+    if hit.live_photo:
+        marks.append("Live Photo")
     if hit.offline:
         marks.append("offline")
     print(f"{rank}. {plain(hit.video)}  {_span(hit.start_s, hit.end_s)}  {'  '.join(marks)}")

@@ -17,6 +17,10 @@ from .decoding import Decoder
 from .pictures import shown_size
 from .timecodes import StartTimecode, read_timecode
 
+LIVE_PHOTO_TAG = "com.apple.quicktime.content.identifier"
+"""It ties the video to its photo."""
+LONGEST_LIVE_PHOTO_S = 10
+"""One lasts about 3 s. A longer video has only inherited the tag, in an edit."""
 DEFAULT_FRAME_RATE = Fraction(25)
 MEASURED_FRAMES = 600
 """How many frames show the rate of a video whose rate varies."""
@@ -44,6 +48,8 @@ class Description(NamedTuple):
     channels: tuple[int, ...] = ()
     """How many each sound track has."""
     sample_rate: int = 48000
+    is_live_photo: bool = False
+    """Whether it is the few seconds that an iPhone records around a photo."""
 
     @property
     def has_picture(self) -> bool:
@@ -77,6 +83,7 @@ def describe(path: Path) -> Description:
             rotation=-90 * round(first.pixels.rotation / 90) % 360,
             channels=tuple(sound.channels for sound in sounds),
             sample_rate=sounds[0].sample_rate if sounds else 48000,
+            is_live_photo=LIVE_PHOTO_TAG in tags and duration_s <= LONGEST_LIVE_PHOTO_S,
         )
 
 

@@ -40,6 +40,8 @@ class Hit:
     """It follows the video's content, so it outlasts a new name."""
     duration_s: float = field(repr=False)
     """Of the whole video."""
+    live_photo: bool = False
+    """Whether the video is the moving part of an iPhone's photo."""
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Runs a query against a snapshot. It holds the models that searching needs."""
 
+import functools
 import threading
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ from ..model.retrieval.hits import Moment
 from ..storage.workspace import Workspace
 from ..tasks.engine.settings import Settings
 from .filters import Filter
+from .ordering import reorder
 from .snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -46,7 +48,8 @@ class Searcher:
         index = snapshot.index
         with self._lock:
             query = embed_query(text, like, index.has_lines, self._settings, self._workspace)
-            return self.retriever().search(index, query, top, within=within, tracks=tracks, every=every)
+            in_order = functools.partial(reorder, snapshot=snapshot)
+            return self.retriever().search(index, query, top, within, tracks, every, reorder=in_order)
 
     def warm(self) -> None:
         from ..tasks.retrieval.queries import embed_query

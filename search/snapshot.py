@@ -114,7 +114,11 @@ class Snapshot:
             relevance=moment.relevance,
             video_id=shown.video_id,
             duration_s=shown.rows.duration_s,
+            live_photo=shown.rows.is_live_photo,
         )
+
+    def is_live_photo(self, video: int) -> bool:
+        return self.videos[video][0].rows.is_live_photo
 
     def is_current(self, video: int) -> bool:
         """Whether its files are as they were: there and unchanged, or else still away."""

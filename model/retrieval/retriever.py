@@ -6,7 +6,7 @@ supports the chosen ones. With a checkpoint, `trained.py` proposes and orders th
 
 import itertools
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -50,13 +50,17 @@ class Retriever:
         tracks: Collection[str] | None = None,
         every: bool = False,
         distinct: bool = True,
+        reorder: Callable[[Iterator[Candidate]], Iterator[Candidate]] | None = None,
     ) -> list[Moment]:
         """The `top` best moments or, with `every`, all that are not weak. A shorter list is the start of a longer one.
 
         `within` is a mask of the videos to search, and `tracks` names the tracks; by default all are searched. Without
-        `distinct`, other spans of the same moment are listed too, as the metrics of single videos expect.
+        `distinct`, other spans of the same moment are listed too, as the metrics of single videos expect. `reorder` may
+        change the order before the list is cut, but must keep the weak moments last.
         """
         ranked = self.candidates(index, query, within, tracks, distinct)
+        if reorder:
+            ranked = reorder(ranked)
         if every:
             chosen = itertools.takewhile(lambda candidate: not candidate.is_weak, ranked)
         else:

@@ -137,6 +137,10 @@ class Catalog:
         statement = "SELECT content FROM videos WHERE header NOT NULL AND json_extract(header, '$.version') IS NOT ?"
         return {content for (content,) in self._select(statement, HEADER_VERSION)}
 
+    def live_photos(self) -> set[str]:
+        statement = "SELECT content FROM videos WHERE json_extract(header, '$.is_live_photo')"
+        return {content for (content,) in self._select(statement)}
+
     def is_empty(self) -> bool:
         return not self._select("SELECT 1 FROM videos LIMIT 1")
 

@@ -33,6 +33,7 @@ class Rows(NamedTuple):
     """The keys of its lines that lack their vectors."""
     duration_s: float
     recorded: float
+    is_live_photo: bool
     due: dict[str, int]
     """The tracks that lack a row, each with its `Retry`. The picture's job also does the header and subtitles."""
     problems: list[tuple[str | None, str]]
@@ -46,6 +47,7 @@ class StoredRows:
         self._stages = stages
         self._videos = catalog.videos()
         self._outdated_headers = catalog.outdated_headers()
+        self._live_photos = catalog.live_photos()
         self._choices = catalog.subtitle_choices()
         self._problems = catalog.problems()
         self._line_tracks = [track for track in stages.tracks.values() if track.has_lines]
@@ -109,6 +111,7 @@ class StoredRows:
             unembedded=unembedded,
             duration_s=duration_s,
             recorded=_recorded(file, video),
+            is_live_photo=video.content in self._live_photos,
             due=due,
             problems=problems + failures,
         )
@@ -119,7 +122,18 @@ class StoredRows:
             for track in self._line_tracks:
                 if video is None or self._may_need(track, file, video):
                     due[track.name] = Retry.UNTRIED
-        return Rows(None, {}, False, False, [], video.duration_s if video else 0.0, file.mtime_ns / 1e9, due, failures)
+        return Rows(
+            picture=None,
+            lines={},
+            has_subtitles=False,
+            is_header_outdated=False,
+            unembedded=[],
+            duration_s=video.duration_s if video else 0.0,
+            recorded=file.mtime_ns / 1e9,
+            is_live_photo=False,
+            due=due,
+            problems=failures,
+        )
 
     def _may_need(self, track: Track, file: File, video: Video) -> bool:
         choice, _ = self._subtitle_choice(file)

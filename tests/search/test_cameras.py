@@ -7,7 +7,7 @@ from datetime import datetime
 import pytest
 from mamba_vmr.media.dates import date_in_name
 from mamba_vmr.media.probe import describe
-from support.footage import default_library, watch_decoding
+from support.footage import ball, default_library, watch_decoding
 from support.videos import ffmpeg
 
 
@@ -80,3 +80,17 @@ def test_an_earlier_releases_header_is_read_again_and_nothing_else(footage, plac
     library = default_library(place)
     assert library.add(footage) == [] and decoded == [] and library.pending["picture"] == 0
     assert set(names(library.search("a ball", after="1958", before="1959"))) == {"scan.mp4"}
+
+
+def test_live_photos_are_marked_and_come_below_the_video(footage, place):
+    for number in range(6):
+        tag = f"com.apple.quicktime.content.identifier=F890905C-000{number}"
+        tagged(footage / "red.mp4", footage / f"IMG_{number}.MOV", tag, options=["-movflags", "use_metadata_tags"])
+    (footage / "red.mp4").write_bytes(ball("red", seconds=12))
+    library = default_library(place)
+    library.add(footage)
+    hits = library.search("a red ball", top=8)
+    assert names(hits)[0] == "red.mp4"
+    assert [hit.live_photo for hit in hits] == [False, *[True] * 6, False]
+    assert names(library.search("a red ball", top=2)) == names(hits)[:2]
+    assert names(library.search("a red ball", all=True)) == [hit.video.name for hit in hits if not hit.weak]

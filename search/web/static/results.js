@@ -112,6 +112,7 @@ function makeReasons(hit, evidence) {
     "span",
     { class: "line why" },
     hit.offline && make("span", { class: "badge warn" }, "offline"),
+    hit.live_photo && make("span", { class: "badge" }, "Live Photo"),
     ...(labels.length ? labels : [make("span", { class: "quiet" }, "Nearest")]),
     scoreBadge(evidence),
   );
