@@ -1,5 +1,6 @@
 """A library at one instant: its files, and the Index of their contents. It never changes, so searches share it."""
 
+import bisect
 import functools
 import os
 from collections import Counter
@@ -7,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from ..media.chapters import chapter_name
 from ..model.retrieval.hits import Moment
 from .catalog.records import File, Presence, Retry, location_of, video_id_of
 from .catalog.scanning import is_visible
@@ -84,8 +86,19 @@ class Snapshot:
     def number_at(self, path: Path) -> int | None:
         """The number of the video in this file."""
         location = location_of(path)
-        entry = next((entry for entry in self.entries if entry.file.location == location), None)
-        return self.numbers.get(entry.video_id) if entry else None
+        place = bisect.bisect_left(self.entries, location, key=lambda entry: entry.file.location)
+        if place == len(self.entries) or self.entries[place].file.location != location:
+            return None
+        return self.numbers.get(self.entries[place].video_id)
+
+    def chapter(self, video: int, step: int) -> int | None:
+        """The number of the video that is `step` chapters later in the same recording."""
+        for entry in self.videos[video]:
+            name = chapter_name(entry.path.name, step)
+            number = self.number_at(entry.path.with_name(name)) if name else None
+            if number is not None:
+                return number
+        return None
 
     def passing(self, passes: Filter) -> list[bool]:
         """For each video, whether one of its files passes."""
@@ -116,6 +129,9 @@ class Snapshot:
             duration_s=shown.rows.duration_s,
             live_photo=shown.rows.is_live_photo,
         )
+
+    def duration_s(self, video: int) -> float:
+        return self.videos[video][0].rows.duration_s
 
     def is_live_photo(self, video: int) -> bool:
         return self.videos[video][0].rows.is_live_photo

@@ -1,12 +1,15 @@
 """What phones and cameras say of their files: dates, Live Photos and chapters."""
 
 import contextlib
+import math
 import sqlite3
 from datetime import datetime
+from types import SimpleNamespace
 
 import pytest
 from mamba_vmr.media.dates import date_in_name
 from mamba_vmr.media.probe import describe
+from mamba_vmr.search.ordering import reorder
 from support.footage import ball, default_library, watch_decoding
 from support.videos import ffmpeg
 
@@ -94,3 +97,27 @@ def test_live_photos_are_marked_and_come_below_the_video(footage, place):
     assert [hit.live_photo for hit in hits] == [False, *[True] * 6, False]
     assert names(library.search("a red ball", top=2)) == names(hits)[:2]
     assert names(library.search("a red ball", all=True)) == [hit.video.name for hit in hits if not hit.weak]
+
+
+def moment(snapshot, file, start_s, end_s, score):
+    number = snapshot.number_at(file)
+    return SimpleNamespace(video=number, start_s=start_s, end_s=end_s, log_score=math.log(score), is_weak=score < 0.25)
+
+
+@pytest.mark.parametrize("chapters", [("GX010042.MP4", "GX020042.MP4"), ("GOPR0042.MP4", "GP010042.MP4")])
+def test_a_moment_in_two_chapters_is_listed_in_a_row_and_in_order(footage, place, chapters):
+    first, second = (footage / name for name in chapters)
+    for chapter, colours in ((first, ("blue", "red")), (second, ("red", "green"))):
+        inputs = [part for colour in colours for part in ("-i", footage / f"{colour}.mp4")]
+        ffmpeg(*inputs, "-filter_complex", "concat", "-r", 1, chapter)
+    library = default_library(place)
+    library.add(footage)
+    hits = [(hit.video, hit.start_s, hit.end_s) for hit in library.search("a red ball", all=True)]
+    assert hits.index((second, 0, 2)) == hits.index((first, 2, 4)) + 1
+
+    snapshot = library.snapshot()
+    end, other = moment(snapshot, second, 0, 2, 0.9), moment(snapshot, footage / "red.mp4", 0, 2, 0.8)
+    beginning = moment(snapshot, first, 2, 4, 0.7)
+    assert list(reorder(iter([end, other, beginning]), snapshot)) == [beginning, end, other]
+    for unrelated in (moment(snapshot, first, 0, 2, 0.7), moment(snapshot, first, 2, 4, 0.1)):
+        assert list(reorder(iter([end, other, unrelated]), snapshot)) == [end, other, unrelated]

@@ -239,6 +239,7 @@ def test_the_command_prints_json_and_exports_clips_without_replacing_any(built, 
     ]
     (hit,) = json.loads(command(*line, "--json").stdout)
     keys = "video start_s end_s at_s score weak events subtitles on_screen lines matched missing copies offline"
+    keys += " live_photo"
     assert " ".join(hit) == keys
     assert "\\x1b[31m it's.mp4" in command(*line).stdout
     clips = list((tmp_path / "clips").iterdir())
