@@ -21,6 +21,7 @@ NAMES = [
     "ranking",
     "takes",
     "search",
+    "starting",
     "workers",
     "serve",
     "scale",

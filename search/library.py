@@ -25,6 +25,7 @@ from .filters import Date, absolute, listed, video_filter
 from .folders import Folders
 from .indexing.activity import ActivityFile, IndexerState, running_indexer
 from .indexing.executors import Executors
+from .indexing.exports import exporting_picture_model, finish_exporting_sentence_model
 from .indexing.indexer import Indexer
 from .indexing.progress import Progress
 from .indexing.stages import Stages
@@ -173,14 +174,16 @@ class Library:
             snapshot = self._scan_for_indexing(self.roots, observer, checks_catalog=True, may_be_empty=watch)
             self._settings_changes.apply(snapshot, tracks, observer.note, is_lasting=True)
             activity = ActivityFile(self.workspace)
-            with activity.published():
+            with activity.published(), exporting_picture_model(self._stages):
                 progress = Progress(observer, activity)
                 if watch:
                     indexer = Indexer(self._snapshots, self._executors, self._folders.roots, progress, tracks, True)
                     Watcher(indexer).run(stop=threading.Event())
                 self._run_indexer(snapshot, tracks, progress, is_long_run=True)
             snapshot = self._snapshots.current(self.roots)
-            self._snapshots.load(snapshot)  # This spares the first search the packing of a large index.
+            # This spares the first search the packing of a large index.
+            if self._snapshots.load(snapshot) and snapshot.videos and snapshot.index.has_lines:
+                finish_exporting_sentence_model(self._stages)
             return snapshot.skipped
 
     @contextlib.contextmanager

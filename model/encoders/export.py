@@ -1,16 +1,15 @@
 """Saves a model's text half for `Exported`: `python -m ...export ENCODER_CLASS MODEL_FOLDER EXPORT_FOLDER`."""
 
+import gc
 import json
 import shutil
 import sys
 from pathlib import Path
 
 import numpy as np
-import torch
 from filelock import FileLock
 
-from ...base import platform
-from .exported import ABOUT, GRAPH, UNSUPPORTED, Exported
+from .exported import ABOUT, GRAPH, UNSUPPORTED, Exported, is_settled, lock_file
 from .hub import Model
 from .picture import PictureEncoder
 from .saved_tokenizer import SavedTokenizer
@@ -29,9 +28,8 @@ TRIAL_TEXTS = [
 
 def export(encoder: TextEncoder, target: Path) -> None:
     """An export that does not give the library's own vectors is not kept, and `UNSUPPORTED` says why."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(target.parent / "lock", blocking=False):
-        if (target / ABOUT).exists():
+    with FileLock(lock_file(target)):
+        if is_settled(target):
             return
         for outdated in target.parent.glob("*/"):
             shutil.rmtree(outdated)
@@ -63,6 +61,8 @@ def _try_export(encoder: TextEncoder, folder: Path) -> str | None:
 
 
 def _write(encoder: TextEncoder, folder: Path) -> None:
+    import torch  # Only now, so that a process which finds the export made has cost nothing.
+
     loaded = encoder.loaded
     tokenizer, cleaning_style = loaded.plain_tokenizer()
     SavedTokenizer.save(tokenizer, folder)
@@ -84,6 +84,6 @@ def _write(encoder: TextEncoder, folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    platform.lower_priority()
+    gc.disable()  # The imports and the vocabulary make millions of objects that all stay.
     encoder_class, model_folder, export_folder = sys.argv[1:]
     export(ENCODERS[encoder_class](Model(model_folder)), Path(export_folder))

@@ -17,6 +17,16 @@ UNSUPPORTED = "unsupported.txt"
 """It stands in place of an export that failed, and says why."""
 
 
+def is_settled(folder: Path) -> bool:
+    """Whether the export is there, or is known to be impossible."""
+    return (folder / ABOUT).exists() or (folder / UNSUPPORTED).exists()
+
+
+def lock_file(folder: Path) -> Path:
+    """It is held by the one process that is exporting the model."""
+    return folder.parent / "lock"
+
+
 class Exported:
     def __init__(self, folder: Path) -> None:
         import onnxruntime

@@ -4,16 +4,19 @@
 """
 
 import atexit
+import contextlib
 import hashlib
+import os
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
+from filelock import FileLock
 
-from .exported import UNSUPPORTED, Exported
+from .exported import Exported, is_settled, lock_file
 from .hub import Model
 
 EXPORT_VERSION = 1
@@ -42,9 +45,32 @@ class TextEncoder:
         if self.exported and (len(texts) <= FEW_TEXTS or self.device() == "cpu"):
             return self.exported.embed(texts)
         vectors = self.loaded.embed(texts)
-        if not self.exported and not self._exporter and not (self.export_folder / UNSUPPORTED).exists():
-            self._start_export()
+        self.start_export()
         return vectors
+
+    def start_export(self) -> None:
+        """Have the export made in the background, unless it is there or some process is making it."""
+        if not self._exporter and not is_settled(self.export_folder) and self._can_lock_export():
+            self._exporter = self._start_exporter()
+
+    def finish_export(self) -> None:
+        """Wait for the export, whichever process makes it."""
+        if not self._exporter and not is_settled(self.export_folder):
+            self._exporter = self._start_exporter()
+        if self._exporter:
+            self._exporter.wait()
+
+    @contextlib.contextmanager
+    def exporting(self) -> Iterator[None]:
+        """The export is made while the body runs, and is finished at its end. Ctrl-C abandons it."""
+        self.start_export()
+        try:
+            yield
+            self.finish_export()
+        except KeyboardInterrupt:
+            if self._exporter:
+                self._exporter.terminate()
+            raise
 
     @property
     def exported(self) -> Exported | None:
@@ -64,16 +90,26 @@ class TextEncoder:
         state = [EXPORT_VERSION, self.model.commit, [(file.name, _changed_ns(file)) for file in files]]
         return Path(constants.HF_ASSETS_CACHE, "mamba-vmr", name, _short_hash(state))
 
-    def _start_export(self) -> None:
+    def _can_lock_export(self) -> bool:
+        """False while another process is exporting, and where nothing can be written."""
+        try:
+            with FileLock(lock_file(self.export_folder), blocking=False):
+                return True
+        except OSError:
+            return False
+
+    def _start_exporter(self) -> subprocess.Popen:
         """Tracing a model patches PyTorch for every thread, so another process does it. It may fail unnoticed."""
         arguments = [type(self).__name__, self.folder, self.export_folder]
-        self._exporter = subprocess.Popen(
+        exporter = subprocess.Popen(
             [sys.executable, "-P", "-m", f"{__package__}.export", *arguments],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
+            env=os.environ | {"OMP_NUM_THREADS": "1"},
         )
-        atexit.register(_wait_for_export, self._exporter, self.model.name)
+        atexit.register(_wait_for_export, exporter, self.model.name)
+        return exporter
 
 
 def _wait_for_export(exporter: subprocess.Popen, name: str) -> None:

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import shutil
 
@@ -6,6 +7,7 @@ import numpy as np
 import open_clip
 import pytest
 import torch
+from filelock import FileLock
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from mamba_vmr.base.errors import UserError
@@ -20,6 +22,7 @@ from mamba_vmr.model.encoders.tokens import cleaned
 from mamba_vmr.search import Library
 from mamba_vmr.tasks.engine.models import pinned
 from mamba_vmr.tasks.engine.settings import Settings
+from mamba_vmr.tasks.tracks.table import TRACKS
 from mamba_vmr.tasks.video.embed import embed_video
 from PIL import Image
 from support.encoders import save_encoder
@@ -36,9 +39,7 @@ PICTURE = Image.fromarray(np.random.default_rng(0).integers(0, 256, (9, 16, 3), 
 def ready(kind, name):
     """The encoder, once its export is there."""
     encoder = kind(pinned(None, name))
-    if not encoder.exported:
-        encoder.embed(["a"])
-        encoder._exporter.wait()
+    encoder.finish_export()
     assert encoder.exported
     return encoder
 
@@ -179,6 +180,27 @@ def test_a_damaged_export_is_deleted(tmp_path):
     folder = shutil.copytree(ready(SentenceEncoder, MINILM).export_folder, tmp_path / "export")
     (folder / "model.onnx.data").write_bytes(b"cut")
     assert exported.Exported.find(folder) is None and not folder.exists()
+
+
+def test_no_second_process_is_started_while_a_model_is_being_exported(tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", str(tmp_path / "assets"))
+    encoder = PictureEncoder(Model(str(save_encoder(tmp_path / "model"))))
+    with FileLock(exported.lock_file(encoder.export_folder)):
+        encoder.embed_texts(["a"])
+    assert encoder._exporter is None
+    with pytest.raises(KeyboardInterrupt), encoder.exporting():
+        raise KeyboardInterrupt
+    assert encoder._exporter.wait() != 0 and not exported.is_settled(encoder.export_folder)
+
+
+def test_index_leaves_the_export_that_a_search_needs(tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", str(tmp_path / "assets"))
+    monkeypatch.setitem(TRACKS, "text", dataclasses.replace(TRACKS["text"], reads="sound"))
+    folder = save_encoder(tmp_path / "model")
+    shutil.copy(PictureEncoder(pinned(None, CLIP)).folder / "tokenizer.json", folder)
+    (tmp_path / "ball.mp4").write_bytes(ball("red"))
+    Library(tmp_path / "workspace", overrides=[f"encoder.model={folder}"], workers=0).index(tmp_path / "ball.mp4")
+    assert PictureEncoder(Model(str(folder))).exported
 
 
 def test_a_repeated_search_needs_no_network_and_none_of_the_slow_libraries(tmp_path):
