@@ -1,17 +1,14 @@
-"""An archive's size: a warm query over many hours, and repeated commands over many files. The vectors are synthetic.
+"""An archive's size: a warm query over many hours. The vectors are synthetic.
 
-`MAMBA_VMR_BENCHMARK_HOURS` and `MAMBA_VMR_BENCHMARK_FILES` set the sizes. An hour takes about 6 MB of disk.
+`MAMBA_VMR_BENCHMARK_HOURS` sets the size. An hour takes about 6 MB of disk.
 """
 
 import json
 import multiprocessing
 import os
 import subprocess
-import sys
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import psutil
@@ -19,25 +16,14 @@ from mamba_vmr.model.retrieval.nearest import dot
 from mamba_vmr.model.retrieval.query import NEUTRAL_SHARE
 from mamba_vmr.model.retrieval.windows import FIRST_COUNT
 from mamba_vmr.search import Library
-from mamba_vmr.search.catalog.database import Catalog
-from mamba_vmr.search.catalog.records import Video
-from mamba_vmr.search.indexing.stages import Stages
-from mamba_vmr.storage.keys import digest
 from mamba_vmr.tasks.engine.encoders import picture_encoder
-from mamba_vmr.tasks.tracks.lines import Lines
 from mamba_vmr.tasks.video.embed_videos import VideoVectors
 
 from .labelled import FOLDER
-from .measure import COMMAND, process, real_data, report, seconds
+from .measure import real_data, report, seconds
+from .stocking import stocked
 
 HOURS = int(os.environ.get("MAMBA_VMR_BENCHMARK_HOURS", 10_000))
-FILES = int(os.environ.get("MAMBA_VMR_BENCHMARK_FILES", 100_000))
-LISTING = """
-import os, sys
-for folder, _, names in os.walk(sys.argv[1]):
-    for name in names:
-        os.stat(os.path.join(folder, name))
-"""
 
 
 class Footage:
@@ -84,43 +70,8 @@ def _shape(directions: np.ndarray, size: np.ndarray) -> np.ndarray:
     return (vectors * np.sqrt(scale)).T.astype(np.float32)
 
 
-def stocked(folder: Path, footage: Footage, files: int, duration_s: float) -> Library:
-    """A remembered folder of empty files, each with stored rows as if it had been indexed."""
-    for number in range(files):
-        (inner := folder / "videos" / str(number // 200)).mkdir(parents=True, exist_ok=True)
-        (inner / f"{number}.mp4").touch()
-    library = Library(folder / "workspace")
-    library.remember(folder / "videos")
-    library.status()  # This lists the files in the catalog.
-    catalog, stages = Catalog(library.workspace), Stages(library.settings, library.workspace)
-    videos = {
-        location: Video(digest(location.hex()), duration_s, None, True, False)
-        for location in catalog.files(library.roots)
-    }
-
-    def store(track: str, row_of: Callable[[], Any], rows_per_file: int) -> None:
-        stage = stages.of_track[track]
-        keys = [stages.row_key(track, video) for video in videos.values()]
-        for first in range(0, files, rows_per_file):
-            rows = [{"key": key, **row_of()._asdict()} for key in keys[first : first + rows_per_file]]
-            stage.table.commit(rows, stage.schema())
-
-    store("picture", lambda: footage.video(duration_s), max(1, round(60_000 / duration_s)))
-    store("text", lambda: Lines(0, [], [], [], "screen"), files)
-    with catalog._change() as database:
-        for location, video in videos.items():
-            database.execute("INSERT INTO videos VALUES (?, ?, ?, ?, ?, NULL, 0, ?, 0)", (*video, location))
-            database.execute(
-                "UPDATE files SET content = ?, is_hashed = 1 WHERE location = ?", (video.content, location)
-            )
-            database.execute(
-                "INSERT INTO subtitles VALUES (?, ?, '', NULL, NULL)", (location, stages.subtitles_variant)
-            )
-    return library
-
-
 def many_hours(folder: Path, footage: Footage) -> None:
-    library = stocked(folder, footage, HOURS, 3600)
+    library = stocked(folder, HOURS, 3600, footage.video)
     report(f"packing and sketching {HOURS} hours", seconds=seconds(lambda: library.search("a dog"), 1, False))
     with multiprocessing.get_context("spawn").Pool(1) as fresh:  # Its memory is that of searching alone.
         fresh.apply(warm_queries, [library.workspace.location])
@@ -151,22 +102,6 @@ def warm_queries(workspace: str) -> None:
     report(f"{len(queries)} warm queries", **figures, **sizes, top_ten_kept=10 * np.mean(kept))
 
 
-def many_files(folder: Path, footage: Footage) -> None:
-    """The same commands over one file give their start-up."""
-    times = {}
-    for files in (1, FILES):
-        place = ["--workspace", stocked(folder / str(files), footage, files, 2).workspace.location]
-        commands = {
-            "listing": [sys.executable, "-c", LISTING, folder / str(files) / "videos"],
-            "status": [COMMAND, "status", *place],
-            "search": [COMMAND, "search", "a man opens a door", *place],
-        }
-        times[files] = {name: seconds(lambda line=line: process(*line)) for name, line in commands.items()}
-    more = {name: times[FILES][name] - times[1][name] for name in times[1]}
-    ratios = {f"{name}_over_listing": more[name] / more["listing"] for name in ("status", "search")}
-    report(f"seconds that {FILES} files add to a repeated command", **more, **ratios)
-
-
 def large_file(work: Path) -> None:
     """By the bytes that the process reads, whether from the disk or from the system's cache."""
     source = ["-stream_loop", "-1", "-i", str(real_data() / "films/tears_of_steel.webm"), "-t", "20", "-an"]
@@ -183,8 +118,6 @@ def large_file(work: Path) -> None:
 
 def main(work: Path) -> None:
     large_file(work)
-    footage = Footage(work)
-    for measure, size in ((many_files, FILES), (many_hours, HOURS)):
-        if size:
-            with tempfile.TemporaryDirectory(dir=work) as folder:
-                measure(Path(folder), footage)
+    if HOURS:
+        with tempfile.TemporaryDirectory(dir=work) as folder:
+            many_hours(Path(folder), Footage(work))

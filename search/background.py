@@ -76,6 +76,8 @@ class Background:
             try:
                 snapshot = self._snapshots.current(self._roots())
                 if self._snapshots.load(snapshot):
+                    if snapshot.videos:
+                        snapshot.index.load_words()
                     with self._lock:
                         if self._loaded is before:
                             self._loaded = snapshot

@@ -181,8 +181,9 @@ class Library:
                     Watcher(indexer).run(stop=threading.Event())
                 self._run_indexer(snapshot, tracks, progress, is_long_run=True)
             snapshot = self._snapshots.current(self.roots)
-            # This spares the first search the packing of a large index.
+            # This spares the first search the packing of a large index, and the splitting of its lines into words.
             if self._snapshots.load(snapshot) and snapshot.videos and snapshot.index.has_lines:
+                snapshot.index.load_words()
                 finish_exporting_sentence_model(self._stages)
             return snapshot.skipped
 

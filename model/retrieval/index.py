@@ -32,6 +32,8 @@ class LineTrack:
     """From the sentence model. `vectors.counts` has each video's number of lines, which is 0 if it lacks the track."""
     read: Callable[[int], Lines]
     """One video's lines."""
+    load_words: Callable[[], WordIndex] | None = None
+    """A quicker way to `words` than to read every video."""
 
     @functools.cached_property
     def is_empty(self) -> bool:
@@ -40,6 +42,8 @@ class LineTrack:
     @functools.cached_property
     def words(self) -> WordIndex:
         """Its lines are numbered through all videos, in their order."""
+        if self.load_words:
+            return self.load_words()
         videos = np.flatnonzero(self.vectors.counts).tolist()
         return WordIndex(pa.chunked_array([self.read(video).texts for video in videos]))
 
@@ -64,6 +68,12 @@ class Index:
     @property
     def has_lines(self) -> bool:
         return not all(track.is_empty for track in self.lines.values())
+
+    def load_words(self) -> None:
+        """Spares the first search this work."""
+        for track in self.lines.values():
+            if not track.is_empty:
+                _ = track.words
 
     @staticmethod
     def of(videos: Sequence[Footage]) -> "Index":

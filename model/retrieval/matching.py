@@ -16,7 +16,9 @@ class LineMatching:
     """Up to this many lines in a row can match as one."""
     known_to_network: bool
     """Whether a trained network reads these lines as the video's subtitles."""
+    may_be_misheard: bool = False
+    """Whether names are also sought by their sound."""
 
 
-SPOKEN = LineMatching(calibration_part="speech", lines_per_passage=4, known_to_network=True)
+SPOKEN = LineMatching(calibration_part="speech", lines_per_passage=4, known_to_network=True, may_be_misheard=True)
 WRITTEN = LineMatching(calibration_part="text", lines_per_passage=1, known_to_network=False)

@@ -5,6 +5,9 @@ import re
 import unicodedata
 from collections.abc import Callable
 
+TERMS_VERSION = 1
+"""Raise it when `terms` gives another result for the same text. The terms that are stored are then made again."""
+
 UNSPACED = r"\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
 """Scripts without spaces, in which each character is a term."""
 WORD = re.compile(rf"[{UNSPACED}]|[^\W_{UNSPACED}]+")

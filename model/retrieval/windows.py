@@ -174,7 +174,7 @@ class WindowFinder:
 
 def _word_scores(track: LineTrack, text: str, allowed_lines: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     """The lines that hold the words of `text`, in their order, and a score from 0 to 1 for each."""
-    match = track.words.match(text, allowed_lines)
+    match = track.words.match(text, allowed_lines, by_sound=track.matching.may_be_misheard)
     kept = np.flatnonzero(match.shares > (LEAST_QUOTED_SHARE if match.is_quoted else LEAST_SHARE))
     kept = kept[np.argsort(match.lines[kept])]
     rarity = np.interp(match.information, [COMMON_NATS, RARE_NATS], [0, 1])

@@ -1,8 +1,10 @@
 """Finds a query's exact words in lines: names, codes and phrases, also where a letter was misread.
 
 `terms.py` normalises the words. A pass over the vocabulary makes a shortlist, which `spelling.py` compares in full.
+`sounds.py` finds the words that a name was misheard as.
 """
 
+import functools
 import itertools
 import math
 from typing import Any, NamedTuple
@@ -14,6 +16,7 @@ from rapidfuzz import process
 from rapidfuzz.distance import Levenshtein
 
 from ...base.quotes import quoted
+from .sounds import MISHEARD, Mishearings, Sounds, Words, is_english, may_be_misheard, with_names
 from .spelling import allowed_edits, english_frequency, joined_runs, phrase_similarity, similarity
 from .terms import pieces, terms
 
@@ -56,28 +59,36 @@ class Phrase(NamedTuple):
     """All of it, without spaces."""
 
 
+def terms_by_line(texts: pa.Array) -> pa.Array:
+    """A list of terms for each line, as numbers in a vocabulary. Only the distinct words pass through Python."""
+    # A chunk is what stands between spaces. It is read as bytes, since a writer that was killed leaves half a letter.
+    chunks_by_line = pc.ascii_split_whitespace(texts)
+    chunks = chunks_by_line.flatten().dictionary_encode()
+    distinct_chunks = chunks.dictionary.cast(pa.large_binary()).to_pylist()
+    terms_by_chunk = pa.array(
+        (terms(chunk.decode(errors="replace")) for chunk in distinct_chunks), pa.list_(pa.string())
+    )
+    encoded = pa.ListArray.from_arrays(terms_by_chunk.offsets, terms_by_chunk.flatten().dictionary_encode())
+    in_order = encoded.take(chunks.indices)
+    return pa.ListArray.from_arrays(in_order.offsets.take(chunks_by_line.offsets), in_order.values)
+
+
 class WordIndex:
-    """Lines as numbers in a vocabulary. Only the vocabulary passes through Python, so a million lines take a second."""
-
-    def __init__(self, texts: pa.Array | pa.ChunkedArray) -> None:
-        self._texts = pa.chunked_array(texts).cast(pa.large_string()).combine_chunks()
-        # A chunk is what stands between spaces. Each distinct chunk is split into terms once.
-        chunks_by_line = pc.ascii_split_whitespace(self._texts)
-        chunks = chunks_by_line.flatten().dictionary_encode()
-        terms_by_chunk = pa.array(map(terms, chunks.dictionary.to_pylist()), pa.list_(pa.string()))
-        encoded_terms = terms_by_chunk.flatten().dictionary_encode()
-        tokens_by_chunk = pa.ListArray.from_arrays(terms_by_chunk.offsets, encoded_terms.indices).take(chunks.indices)
-
-        self._tokens: np.ndarray = tokens_by_chunk.flatten().to_numpy()
+    def __init__(self, texts: pa.Array | pa.ChunkedArray, line_terms: pa.Array | None = None) -> None:
+        """`line_terms` is what `terms_by_line` gives for `texts`, if that is known already."""
+        self._texts = texts.combine_chunks() if isinstance(texts, pa.ChunkedArray) else texts
+        term_lists: Any = terms_by_line(self._texts) if line_terms is None else line_terms
+        encoded_terms = term_lists.flatten()
+        self._tokens: np.ndarray = encoded_terms.indices.to_numpy()
         """The terms of all lines, one after another, as their numbers in the vocabulary."""
-        self._line_ends = tokens_by_chunk.offsets.to_numpy()[chunks_by_line.offsets.to_numpy()[1:]]
+        self._line_ends = term_lists.offsets.to_numpy()[1:]
         self._vocabulary = encoded_terms.dictionary
         self._terms: list[str] = self._vocabulary.to_pylist()
         self._token_of = {term: token for token, term in enumerate(self._terms)}
         self._counts = np.bincount(self._tokens, minlength=len(self._terms))
 
-    def match(self, query: str, within: np.ndarray | None = None) -> Match:
-        """`within` is a mask of the lines that may be found."""
+    def match(self, query: str, within: np.ndarray | None = None, by_sound: bool = False) -> Match:
+        """`within` is a mask of the lines that may be found. With `by_sound`, names are also found where misheard."""
         quotes = [quote for quote in quoted(query) if terms(quote)]
         is_quoted = bool(quotes)
         phrases = [Phrase(terms(text)[:MOST_TERMS], "".join(pieces(text))) for text in quotes or [query]]
@@ -85,16 +96,31 @@ class WordIndex:
         information = sum(weights.values())
 
         key_terms = {term: weight for term, weight in weights.items() if is_quoted or weight > information / 40}
-        lines = self._shortlist(key_terms, within)
-        shares = np.array([self._share(line, phrases, weights, is_quoted) for line in lines.tolist()], float)
+        names = [term for term in key_terms if by_sound and may_be_misheard(term)]
+        mishearings = {name: self._sounds.mishearings(name, self._tokens) for name in names}
+        lines = self._shortlist(key_terms, mishearings, within)
+
+        shares = np.zeros(len(lines))
+        for number, line in enumerate(lines.tolist()):
+            written = self._pieces(line)
+            shares[number] = self._share(line, written, phrases, weights, is_quoted)
+            corrected = with_names(written, mishearings)
+            if corrected != written and is_english([*self._pieces(line - 1), *corrected, *self._pieces(line + 1)]):
+                misheard_share = MISHEARD * self._share(line, corrected, phrases, weights, is_quoted)
+                shares[number] = max(shares[number], misheard_share)
         order = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)]
         if is_quoted:
             information = max(information, QUOTED_NATS)
         return Match(lines[order], shares[order], information, is_quoted)
 
-    def _share(self, line: int, phrases: list[Phrase], weights: dict[str, float], is_quoted: bool) -> float:
+    @functools.cached_property
+    def _sounds(self) -> Sounds:
+        return Sounds(self._terms)
+
+    def _share(
+        self, line: int, line_pieces: list[str], phrases: list[Phrase], weights: dict[str, float], is_quoted: bool
+    ) -> float:
         """How much of the phrases a line holds, from 0 to 1."""
-        line_pieces = self._pieces(line)
         spellings = joined_runs(line_pieces, longest=max(map(len, weights)) + 2)
         similarities = {term: similarity(term, spellings) for term in weights}
         shares = []
@@ -122,9 +148,9 @@ class WordIndex:
         is_code = len(term) > 3 and not term.isalpha() and not term.isdigit()
         return 2 * nats if is_code else nats
 
-    def _shortlist(self, weights: dict[str, float], within: np.ndarray | None) -> np.ndarray:
+    def _shortlist(self, weights: dict[str, float], mishearings: Mishearings, within: np.ndarray | None) -> np.ndarray:
         """The lines that hold most of the terms, or what may be a misreading or a piece of one."""
-        credits = {term: self._credits(term) for term in weights}
+        credits = {term: self._credits(term, mishearings.get(term, [])) for term in weights}
         is_wanted = np.zeros(len(self._terms), bool)
         for credit in credits.values():
             is_wanted |= credit > 0
@@ -149,7 +175,7 @@ class WordIndex:
             lines = lines[np.argpartition(-scores, SHORTLIST)[:SHORTLIST]]
         return np.sort(lines)
 
-    def _credits(self, term: str) -> np.ndarray:
+    def _credits(self, term: str, misheard_as: list[Words]) -> np.ndarray:
         """For each term of the vocabulary, how likely it is to be `term` or to help make it up, from 0 to 1."""
         credits = _piece_credits(term)
         credits |= dict.fromkeys(self._terms_containing(term), CONTAINED_CREDIT)
@@ -158,6 +184,9 @@ class WordIndex:
                 term, self._terms, scorer=Levenshtein.distance, score_cutoff=allowed_edits(term), limit=None
             )
             credits |= {spelling: max(LEAST_NEAR_CREDIT, similarity(term, [spelling])) for spelling, _, _ in near}
+        for words in misheard_as:
+            for word in words:
+                credits[word] = max(credits.get(word, 0), MISHEARD * len(word) / len("".join(words)))
         credits[term] = 1.0
 
         by_token = np.zeros(len(self._terms), np.float32)

@@ -17,6 +17,7 @@ from ...storage.tables import open_table
 from ...storage.workspace import Workspace
 from ..priors.pool_priors import load_priors
 from .keys import QueryKeys, StoredLines, VideoKeys
+from .stored_words import load_words
 
 FRAME_COLUMNS = {
     "vectors": np.float16,
@@ -99,7 +100,8 @@ def _line_track(workspace: Workspace, stored: StoredLines) -> LineTrack:
         times_s = np.column_stack([lines["starts_s"][video], lines["ends_s"][video]])
         return Lines(stored.matching, texts, times_s, sentences, embedded["vectors"][video])
 
-    return LineTrack(stored.matching, _searchable(embedded["sentence_vectors"]), read)
+    sentences = _searchable(embedded["sentence_vectors"])
+    return LineTrack(stored.matching, sentences, read, lambda: load_words(lines["texts"], sentences.counts))
 
 
 def _searchable(vectors: Column, excluded: np.ndarray | None = None) -> TrackVectors:

@@ -71,6 +71,44 @@ def test_any_one_letter_may_be_misread(place, letter):
     assert best(name, f"and now {misread} throws")[1] > 0.85
 
 
+def heard(query, *lines):
+    match = WordIndex(pa.array(lines)).match(query, by_sound=True)
+    return dict(zip(match.lines.tolist(), match.shares.tolist(), strict=True))
+
+
+@pytest.mark.parametrize(
+    ("query", "line"),
+    [  # The lines are Whisper's.
+        ("Kruskal", "I would recommend learning prims or cross skulls algorithm"),
+        ("Kruskal's algorithm", "I would recommend learning prims or cross skulls algorithm"),
+        ('"kruskal\'s algorithm"', "I would recommend learning Prims or Crusticles algorithm"),
+        ("Mandelbrot", "And we come to Mandil Brought in the next part."),
+        ("Kubernetes", "And we come to Cubernits in the next part."),
+        ("Bernoulli", "I would recommend Bernali for this"),
+    ],
+)
+def test_a_misheard_name_is_found_by_its_sound_but_after_the_name_itself(query, line):
+    shares = heard(query, line, query)
+    assert shares[1] == 1 > shares[0] > 0.8
+    assert best(query, line)[1] < 0.5
+
+
+@pytest.mark.parametrize(
+    ("query", "line"),
+    [
+        ("tricycle", "she will try sickle"),
+        ("president", "there is a precedent"),
+        ("Kruskal", "the cross on the skull"),
+        ("Kruskal", "a crisis call"),
+        ("Warfarin", "the art of warfare"),
+        ("Tarjan", "a Trojan"),
+        ("Aufbruch", "Wir müssen den Abbruch der ganzen Mission sofort einleiten, sonst kommen sie hierher"),
+    ],
+)
+def test_ordinary_words_and_other_sounds_are_no_mishearing(query, line):
+    assert heard(query, line) == {}
+
+
 def test_the_exact_code_beats_a_misread_one_and_that_beats_another_number():
     match = WordIndex(pa.array(["E-4418", "E-44I7", "E-4417", "E-9921"])).match("the slide with E-4417")
     assert match.lines.tolist() == [2, 1, 0]

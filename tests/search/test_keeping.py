@@ -19,6 +19,7 @@ from mamba_vmr.storage.tables import open_table
 from mamba_vmr.storage.workspace import Workspace, WorkspaceError
 from mamba_vmr.tasks.engine import pieces
 from mamba_vmr.tasks.engine.runner import Observer
+from mamba_vmr.tasks.retrieval import stored_words
 from support.footage import ball, default_library, gc, watch_decoding
 from support.projects import command
 from support.videos import ffmpeg
@@ -230,6 +231,7 @@ def test_the_catalog_does_not_grow_with_each_change(footage, place, faults):
 def test_nothing_of_a_forgotten_folder_is_left_after_gc(tmp_path, place, faults, monkeypatch):
     monkeypatch.setattr(pieces, "SAVE_EVERY_S", -1)
     monkeypatch.setattr(snapshots, "CACHED_FROM_FILES", 1)
+    monkeypatch.setattr(stored_words, "PART_LINES", 1)
     (folder := tmp_path / "secret project").mkdir()
     (folder / "secret talk.mp4").write_bytes(ball("red", 40))
     (folder / "secret talk.srt").write_text("1\n00:00:01,000 --> 00:00:02,000\nA secret plan.\n")
@@ -237,6 +239,7 @@ def test_nothing_of_a_forgotten_folder_is_left_after_gc(tmp_path, place, faults,
     (folder / "secret junk.mp4").write_text("no video")
     library = default_library(place)
     library.index(folder)
+    assert [file for file in place.rglob("*.terms") if b"secret" in file.read_bytes()]
     assert library.search('"plan"')[0].subtitles
 
     class Stopping(Observer):
