@@ -177,6 +177,17 @@ def core_count() -> int:
         return os.cpu_count() or 1
 
 
+def threads_set_by_user() -> int | None:
+    """In a worker process, its pool has set them."""
+    text = os.environ.get("OMP_NUM_THREADS", "")
+    return int(text) if text.isdigit() and int(text) > 0 else None
+
+
+def thread_count() -> int:
+    """The threads that a model may use in this process now."""
+    return threads_set_by_user() or core_count()
+
+
 def available_memory() -> int:
     """The bytes that new processes can use: what is free, within the limit of a container or a cluster's job."""
     import psutil

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import av
 from av.container import InputContainer
 
+from ..base import platform
 from ..base.errors import RowError
 from .containers import (
     LONGEST_GAP_S,
@@ -63,6 +64,8 @@ class Decoder:
         codec = self.stream.codec_context
         codec.thread_type = "AUTO"
         self.is_large = codec.width * codec.height >= LARGE_PIXELS
+        if not self.is_large:  # Threads cost a fifth more CPU time, which is lost where each core has a worker.
+            codec.thread_count = platform.threads_set_by_user() or 0
         if rough and self.is_large:
             codec.options["skip_loop_filter"] = "all"
 

@@ -5,11 +5,13 @@ import html
 import json
 import re
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from ...base.errors import UserError
+from .engines import Engine
 from .framing import Framing
 from .hub import Model
 from .texts import TextEncoder
@@ -22,6 +24,10 @@ WEIGHTS = ("open_clip*.safetensors", "open_clip*.bin", "*.safetensors", "*.bin",
 NEUTRAL_TEXTS = ["a photo", "an image", "a picture of something", "a video frame", "a scene from a video", "a place"]
 NEUTRAL_TEXTS += ["a person", "people", "a person is doing something", "something is happening"]
 CONTROL_TOKEN = re.compile(r"<(?=\||\w+_of_text>)")
+SMALL_MODEL_BYTES = 20 * 2**20
+"""A smaller model would never repay the trial of an engine."""
+
+Precision = Literal["float", "int8"]
 
 
 class PictureEncoder(TextEncoder):
@@ -44,10 +50,27 @@ class PictureEncoder(TextEncoder):
             preprocessing.get("interpolation", "bicubic"),
             preprocessing.get("fill_color", 0),
         )
+        self._engines: dict[Precision, Engine] = {}
 
-    def embed_images(self, images: np.ndarray) -> np.ndarray:
-        """`images` is a stack of what `prepare` returns."""
-        return self.loaded.embed_images(images)
+    def embed_images(self, images: np.ndarray, precision: Precision | None = None) -> np.ndarray:
+        """`images` is a stack of what `prepare` returns. A `precision` lets a faster engine run, down to that one."""
+        if precision is None or not self._gains_from_an_engine:
+            return self.loaded.embed_images(images)
+        vectors = self.engine(precision)(images)
+        return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+
+    def engine(self, precision: Precision) -> Engine:
+        """The first call on a machine holds its trial."""
+        if precision not in self._engines:
+            trial = ["picture_encoder", str(self.folder.resolve()), precision]
+            name = f"{Path(self.model.name).name}-{precision}"
+            self._engines[precision] = Engine(self.embed_images, name, trial, state=self.export_folder.name)
+        return self._engines[precision]
+
+    @functools.cached_property
+    def _gains_from_an_engine(self) -> bool:
+        model_bytes = sum(file.stat().st_size for file in self.folder.iterdir() if file.is_file())
+        return model_bytes > SMALL_MODEL_BYTES and self.device() == "cpu"
 
     def embed_texts(self, texts: Sequence[str]) -> np.ndarray:
         return self.embed([CONTROL_TOKEN.sub("< ", html.unescape(text)) for text in texts])

@@ -4,12 +4,15 @@ Finding text in a whole picture takes as long as encoding it. So a cheap check, 
 a few patches of a small copy. Only if that finds text is the whole picture read.
 """
 
+import importlib.metadata
 import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
+
+from .engines import Engine
 
 GLANCE_SIDE = 448
 """The long side of the small copy, in which changes are sought."""
@@ -41,23 +44,30 @@ class TextRow(NamedTuple):
     """Left, top, right and bottom, in shares of the picture's long side."""
 
 
+def load_rapidocr(threads: int) -> tuple[Any, Any]:
+    """Its detector and its recogniser. RapidOCR as a whole would pad small pictures, and read what has not changed."""
+    from rapidocr import RapidOCR
+
+    parameters = {
+        "Global.log_level": "critical",
+        "Det.limit_type": "max",
+        "Det.limit_side_len": FINE_SIDE,
+        "EngineConfig.onnxruntime.intra_op_num_threads": threads,
+        "EngineConfig.onnxruntime.enable_cpu_mem_arena": True,
+    }
+    ocr: Any = RapidOCR(params=parameters)
+    return ocr._load_det_model(), ocr._load_rec_model()
+
+
 class TextModels:
     """Pictures are BGR, as in OpenCV."""
 
-    def __init__(self, threads: int) -> None:
-        from rapidocr import RapidOCR
-
-        parameters = {
-            "Global.log_level": "critical",
-            "Det.limit_type": "max",
-            "Det.limit_side_len": FINE_SIDE,
-            "EngineConfig.onnxruntime.intra_op_num_threads": threads,
-            "EngineConfig.onnxruntime.enable_cpu_mem_arena": True,
-        }
-        ocr: Any = RapidOCR(params=parameters)
-        # Calling `ocr` would pad small pictures, and read again what has not changed.
-        self._detector = ocr._load_det_model()
-        self._recognizer = ocr._load_rec_model()
+    def __init__(self, threads: int, is_plain: bool = False) -> None:
+        """Unless `is_plain`, a faster engine may run the detector, which takes most of the time."""
+        self._detector, self._recognizer = load_rapidocr(threads)
+        if not is_plain:
+            version = importlib.metadata.version("rapidocr")
+            self._detector.session = Engine(self._detector.session, "text-detector", ["text_detector"], version)
 
     def find(self, picture: np.ndarray, least_confidence: float = 0.0) -> np.ndarray:
         """The corners of each row of text, (rows, 4, 2), in reading order."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,8 @@ SENTENCE_TOKENS = 128
 CPU_PICTURES = 8
 """In one pass. The activations of more leave the processor's cache."""
 GPU_PICTURES = 256
+WITHOUT_BFLOAT16 = {"SSE41", "AVX", "AVX2", "AVX2_VNNI", "AVX512_CORE", "AVX512_CORE_VNNI"}
+"""Instruction sets to which PyTorch's kernels can be held."""
 CAUSAL_TEXT_CONFIG = {"context_length", "vocab_size", "width", "heads", "layers"}
 """A text tower with no other settings than these is CLIP's."""
 
@@ -42,16 +45,18 @@ class OpenClip:
 
     @torch.no_grad()
     def embed_images(self, images: np.ndarray) -> np.ndarray:
-        visual, half = self._visual
-        mean = torch.tensor(visual.preprocess_cfg["mean"], device=self.device) * 255
-        std = torch.tensor(visual.preprocess_cfg["std"], device=self.device) * 255
+        half = self._lower_precision
         batch_size = CPU_PICTURES if self.device == "cpu" else GPU_PICTURES
         vectors = []
         for batch in torch.tensor(images, device=self.device).split(batch_size):
-            pixels = batch.float().sub_(mean).div_(std).permute(0, 3, 1, 2)
             with torch.autocast(self.device, half, enabled=half is not None):
-                vectors.append(self._model.encode_image(pixels, normalize=False).float())
+                vectors.append(self.pictures(batch).float())
         return F.normalize(torch.cat(vectors)).cpu().numpy()
+
+    @functools.cached_property
+    def pictures(self) -> nn.Module:
+        """Its weights are float32 until `embed_images` is first called."""
+        return _Pictures(self._model.visual).to(self.device)
 
     @torch.no_grad()
     def embed(self, texts: Sequence[str]) -> np.ndarray:
@@ -96,9 +101,9 @@ class OpenClip:
             return open_clip.get_tokenizer(self._source)
 
     @functools.cached_property
-    def _visual(self) -> tuple[Any, torch.dtype | None]:
+    def _lower_precision(self) -> torch.dtype | None:
         """Products run in half precision. The patches and the residual stream do not: a dark frame would be lost."""
-        visual = self._model.visual.to(self.device)
+        visual = self.pictures
         half = half_precision(self.device)
         if half:
             for name, weight in visual.named_parameters():
@@ -107,7 +112,7 @@ class OpenClip:
             patches = next((layer for layer in visual.modules() if isinstance(layer, nn.Conv2d)), None)
             if patches is not None:
                 patches.forward = torch.autocast(self.device, enabled=False)(patches.forward)
-        return visual, half
+        return half
 
 
 class Sentences:
@@ -137,7 +142,8 @@ def half_precision(device: str) -> torch.dtype | None:
     """The 16-bit type that the hardware multiplies in. Emulating one is slower than float32."""
     if device in ("cuda", "mps"):
         return torch.float16
-    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else None
+    is_allowed = os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper() not in WITHOUT_BFLOAT16
+    return torch.bfloat16 if is_allowed and torch.cpu._is_avx512_bf16_supported() else None
 
 
 class _Vectors(nn.Module):
@@ -150,6 +156,20 @@ class _Vectors(nn.Module):
 
     def forward(self, ids: Tensor, mask: Tensor | None = None) -> Tensor:
         return F.normalize(self.run(self.tower, ids, mask))
+
+
+class _Pictures(nn.Module):
+    """From bytes, (pictures, height, width, 3), to vectors of any length."""
+
+    def __init__(self, tower: Any) -> None:
+        super().__init__()
+        self.tower = tower
+        self.mean = nn.Buffer(torch.tensor(tower.preprocess_cfg["mean"]) * 255)
+        self.std = nn.Buffer(torch.tensor(tower.preprocess_cfg["std"]) * 255)
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        pixels = (pictures.float() - self.mean) / self.std
+        return self.tower(pixels.permute(0, 3, 1, 2))
 
 
 class _MappedWeights(torch.overrides.TorchFunctionMode):

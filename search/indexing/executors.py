@@ -14,7 +14,7 @@ from ...tasks.engine import cards, devices
 from ...tasks.engine.config import override
 from ...tasks.engine.executors import Executor
 from ...tasks.engine.settings import Settings
-from ...tasks.engine.workers import WorkerPool, threads_set_by_user
+from ...tasks.engine.workers import WorkerPool
 
 WORKER_BYTES = 2.5 * 2**30
 """The memory of a worker that has loaded the default models."""
@@ -85,7 +85,7 @@ class Executors:
 def default_workers(gpu_count: int) -> int:
     """One for each GPU or, without any, for each core, as far as the free memory goes."""
     cores = min(platform.core_count(), psutil.cpu_count(logical=False) or MOST_DEFAULT_WORKERS)
-    wanted = gpu_count or min(cores // (threads_set_by_user() or 1), MOST_DEFAULT_WORKERS)
+    wanted = gpu_count or min(cores // (platform.threads_set_by_user() or 1), MOST_DEFAULT_WORKERS)
     fitting = int((platform.available_memory() - SEARCH_BYTES) // WORKER_BYTES)
     return max(1, min(wanted, fitting))
 

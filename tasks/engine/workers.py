@@ -13,6 +13,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -27,6 +28,8 @@ T = TypeVar("T")
 
 IDLE_EXIT_S = 30.0
 """A worker that has had no job for this long exits, which frees the memory of its models."""
+BETWEEN_JOBS_S = 2.0
+"""An idle worker keeps its share of the cores for this long. Its next job is usually about to come."""
 TICK_S = 0.5
 """How often a silent worker is looked at."""
 STARTUP_CPU_S = 120.0
@@ -106,6 +109,7 @@ class WorkerPool(Executor):
         with self._lock:
             self._busy.remove(worker)
             self._idle[worker] = timer
+            worker.idle_since = time.monotonic()
         timer.start()
 
     def _retire(self, worker: "Worker") -> None:
@@ -116,12 +120,10 @@ class WorkerPool(Executor):
 
     def _threads_per_job(self) -> int:
         """The running jobs share the cores, so the last long file gets them all."""
-        return threads_set_by_user() or max(1, platform.core_count() // max(1, len(self._busy)))
-
-
-def threads_set_by_user() -> int | None:
-    text = os.environ.get("OMP_NUM_THREADS", "")
-    return int(text) if text.isdigit() and int(text) > 0 else None
+        with self._lock:
+            between_jobs = [worker for worker in self._idle if time.monotonic() - worker.idle_since < BETWEEN_JOBS_S]
+            sharing = len(self._busy) + len(between_jobs)
+        return platform.threads_set_by_user() or max(1, platform.core_count() // max(1, sharing))
 
 
 class Worker:
@@ -129,6 +131,7 @@ class Worker:
 
     def __init__(self, gpu: str | None, low_priority: bool) -> None:
         self.gpu = gpu
+        self.idle_since = 0.0
         environment = {"OPENBLAS_NUM_THREADS": "1", **os.environ}
         if gpu is not None:
             environment["CUDA_VISIBLE_DEVICES"] = gpu
@@ -215,7 +218,7 @@ class Worker:
 
 
 class Watchdog:
-    """Tells a hung job from a slow one, by the CPU time that its process has used since it last reported.
+    """Tells a hung job from a slow one, by the CPU time that its process and its children have used since it reported.
 
     A job is hung when it has been blocked for `deadline_s`, or has computed for many times as long. So a download,
     a busy machine or a laptop's sleep does not count.
@@ -231,14 +234,16 @@ class Watchdog:
 
     def tick_finds_hang(self) -> bool:
         try:
-            times = psutil.Process(self._pid).cpu_times()
-        except psutil.Error:  # It has just ended.
+            worker = psutil.Process(self._pid)
+            all_times = [process.cpu_times() for process in (worker, *worker.children(recursive=True))]
+        except psutil.Error:  # One has just ended.
             return False
-        cpu_s = times.user + times.system
+        cpu_s = sum(times.user + times.system for times in all_times)
         if self._first_cpu_s is None:
             self._first_cpu_s = cpu_s
         # A blocked process still wakes now and then, but uses far less than a thousandth of a core.
-        if cpu_s - self._cpu_s_when_active > self._deadline_s / 1000:
+        # The sum falls when a child ends.
+        if abs(cpu_s - self._cpu_s_when_active) > self._deadline_s / 1000:
             self._cpu_s_when_active = cpu_s
             self._blocked_s = 0.0
         else:

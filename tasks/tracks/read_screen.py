@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ...base import platform
 from ...base.iterators import with_next
 from ..engine import residents
 from ..engine.pieces import Piece, in_pieces
@@ -29,8 +30,6 @@ class ReadScreen(LinesStage):
         return 5
 
     def read(self, source: Path) -> Lines:
-        import torch
-
         from ...media.containers import open_video, promised_seconds
         from ...media.decoding import Frame
         from ...media.pictures import Painter
@@ -38,8 +37,10 @@ class ReadScreen(LinesStage):
         from ...model.encoders.screen import ScreenReader, TextModels, TextRow
         from ...model.encoders.showings import screen_lines
 
-        threads = torch.get_num_threads()
-        models = residents.resident(residents.LIGHT, ("screen", threads), lambda: TextModels(threads))
+        threads = platform.thread_count()
+        is_plain = self.settings.run.engine == "plain"
+        name = ("screen", threads, is_plain)
+        models = residents.resident(residents.LIGHT, name, lambda: TextModels(threads, is_plain))
         with open_video(source) as container:
             skimmer = Skimmer(container)
             reader = ScreenReader(models)

@@ -14,7 +14,7 @@ from ...base.errors import RowError
 from ...media.changes import is_blank, stand_ins, thumbnail
 from ...media.frames import Sample, sample_frames, sample_video
 from ...media.pictures import Prepare
-from ...model.encoders.picture import PictureEncoder
+from ...model.encoders.picture import PictureEncoder, Precision
 from ..engine.pieces import Piece
 from ..engine.settings import Settings
 
@@ -30,7 +30,7 @@ def embed_video(
     samples = ahead(_samples(source, encoder.prepare, settings, from_s), settings.video.deadline_s)
     with contextlib.closing(samples):
         for number, group in itertools.groupby(samples, lambda sample: sample.at_s // piece_s):
-            yield (number + 1) * piece_s, _piece(list(group), encoder, settings.video.sampling == "shots")
+            yield (number + 1) * piece_s, _piece(list(group), encoder, settings)
 
 
 def _samples(source: Path | IO[bytes], prepare: Prepare, settings: Settings, from_s: float) -> Iterator[Sample]:
@@ -45,12 +45,12 @@ def _samples(source: Path | IO[bytes], prepare: Prepare, settings: Settings, fro
     return sample_video(source, clip_seconds, prepare, from_s, settings.video.sampling == "shots")
 
 
-def _piece(samples: list[Sample], encoder: PictureEncoder, by_shots: bool) -> Piece:
+def _piece(samples: list[Sample], encoder: PictureEncoder, settings: Settings) -> Piece:
     """By shots, samples in a row that are alike share one vector. By clips, only equal ones are encoded once."""
     thumbnails = np.stack([thumbnail(sample.picture) for sample in samples])
     blank = np.array([is_blank(small) for small in thumbnails])
     # `sources[n]` is the sample whose vector stands for sample `n`. The `kept` samples get a row.
-    if by_shots:
+    if settings.video.sampling == "shots":
         sources = _sources_within_shots(samples, thumbnails, blank)
         kept = np.flatnonzero(np.diff(sources, prepend=-1))
     else:
@@ -59,7 +59,8 @@ def _piece(samples: list[Sample], encoder: PictureEncoder, by_shots: bool) -> Pi
         sources = np.array([first_with_pixels.setdefault(picture, n) for n, picture in enumerate(pixels)])
         kept = np.arange(len(samples))
     encoded, rows = np.unique(sources[kept], return_inverse=True)
-    vectors = encoder.embed_images(np.stack([samples[n].picture for n in encoded])).astype(np.float16)
+    pictures = np.stack([samples[n].picture for n in encoded])
+    vectors = encoder.embed_images(pictures, _lowest_precision(settings)).astype(np.float16)
     return {
         "vectors": vectors[rows],
         "starts_s": [samples[n].start_s for n in kept],
@@ -69,6 +70,13 @@ def _piece(samples: list[Sample], encoder: PictureEncoder, by_shots: bool) -> Pi
         "shortfall": samples[-1].shortfall,
         "until_s": samples[-1].until_s,
     }
+
+
+def _lowest_precision(settings: Settings) -> Precision | None:
+    """Figures that are published come from sampling by clips, so no machine runs that in int8."""
+    if settings.run.engine == "plain":
+        return None
+    return "int8" if settings.video.sampling == "shots" else "float"
 
 
 def _sources_within_shots(samples: list[Sample], thumbnails: np.ndarray, blank: np.ndarray) -> np.ndarray:

@@ -108,7 +108,7 @@ def _patch(set_attribute):
     set_attribute(PictureEncoder, "embed_images", _embed_images)
 
 
-def _embed_images(encoder, images):
+def _embed_images(encoder, images, precision=None):
     """A stand-in that needs no PyTorch, with a different vector for each picture."""
     seeds = [zlib.crc32(image.tobytes()) for image in images]
     vectors = np.array([np.random.default_rng(seed).normal(size=encoder.width) for seed in seeds])

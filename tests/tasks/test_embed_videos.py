@@ -24,7 +24,7 @@ H264 = ["-c:v", "libx264", "-preset", "veryfast", "-g", 20]
 class Pixels:
     prepare, encoded = Framing(32, 32), 0
 
-    def embed_images(self, images):
+    def embed_images(self, images, precision):
         self.encoded += len(images)
         return images.reshape(len(images), -1)
 

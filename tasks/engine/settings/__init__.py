@@ -90,6 +90,7 @@ class EvaluationSettings(Section):
 
 class RunSettings(Section):
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    engine: Literal["auto", "plain"] = "auto"
     shard_rows: PositiveInt | None = None
     retries: Count = 2
     budget_gpu_hours: PositiveFloat = 8
