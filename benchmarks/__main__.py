@@ -24,6 +24,7 @@ NAMES = [
     "search",
     "starting",
     "workers",
+    "indexing",
     "serve",
     "scale",
     "archive",

@@ -1,9 +1,15 @@
-"""Indexing the picture by shots with SigLIP 2, against a plain PyAV and open_clip loop at a frame a second."""
+"""Indexing the picture by shots with SigLIP 2, against a plain PyAV and open_clip loop at a frame a second.
 
+Both run on one core. `MAMBA_VMR_BENCHMARK_INSTRUCTIONS` lists some of `INSTRUCTIONS`, with commas, and
+`MAMBA_VMR_BENCHMARK_INPUTS` is a pattern for the names of `INPUTS`.
+"""
+
+import os
+import re
 import subprocess
+import sys
 import time
 from pathlib import Path
-from unittest import mock
 
 import av
 import numpy as np
@@ -12,6 +18,9 @@ import torch
 from .measure import real_data, report
 
 MODEL = "timm/ViT-B-16-SigLIP2"
+INSTRUCTIONS = ["all", "AVX512_CORE_VNNI", "AVX2_VNNI", "AVX2"]
+"""What the models' kernels are held to, in oneDNN's names."""
+ONLY = os.environ.get("MAMBA_VMR_BENCHMARK_INPUTS", "")
 H264 = "-vf scale=1280:720,setsar=1 -c:v libx264 -preset veryfast"
 # Grain keeps the bit rate of upscaled footage near a camera's.
 HEVC = "-vf scale=3840:2160,setsar=1,noise=alls=6:allf=t -r 30 -c:v libx265 -preset ultrafast -b:v 25M -x265-params"
@@ -34,40 +43,48 @@ def inputs(work: Path, name: str) -> list[Path]:
 
 
 def main(work: Path) -> None:
-    from mamba_vmr.model.encoders import towers
-    from mamba_vmr.model.encoders.picture import PictureEncoder
+    """The libraries read their limits when they start, so each instruction set gets a process."""
+    for instructions in os.environ.get("MAMBA_VMR_BENCHMARK_INSTRUCTIONS", ",".join(INSTRUCTIONS)).split(","):
+        limits = {} if instructions == "all" else dict.fromkeys(["ONEDNN_MAX_CPU_ISA", "OV_CPU_MAX_ISA"], instructions)
+        if instructions.startswith("AVX2"):
+            limits |= {"ATEN_CPU_CAPABILITY": "avx2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
+        environment = os.environ | limits | {"OMP_NUM_THREADS": "1"}
+        subprocess.run([sys.executable, "-m", __name__, work, instructions], env=environment, check=True)
+
+
+def measure(work: Path, instructions: str) -> None:
     from mamba_vmr.tasks.engine.encoders import picture_encoder
     from mamba_vmr.tasks.video.embed import embed_video
 
     from .inputs import dataset
 
-    settings = dataset("reels", encoder__model=MODEL, video__sampling="shots")
+    videos = {name: inputs(work, name) for name in INPUTS if re.search(ONLY, name)}
+    if sys.platform == "linux":  # Otherwise FFmpeg would start a thread for each core.
+        os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+    settings = dataset("reels", encoder__model=MODEL, video__sampling="shots", run__device="cpu")
     encoder = picture_encoder(settings, None)
-    plain, stock, black = PictureEncoder(encoder.model), Stock(encoder.folder), np.zeros((1, 224, 224, 3), np.uint8)
-    encoder.embed_images(black)
-    with mock.patch.object(towers, "half_precision", lambda _: None):
-        plain.embed_images(black)
+    stock = Stock(encoder.folder)
+    encoder.embed_images(np.zeros((1, 224, 224, 3), np.uint8), "int8")
+    report(f"with {instructions} instructions", engine=encoder.engine("int8").chosen)
 
-    def ours(video: Path, encoder: PictureEncoder) -> np.ndarray:
+    def ours(video: Path) -> np.ndarray:
         """The vector that stands for the middle of each second."""
         pieces = [piece for _, piece in embed_video(video, encoder, settings)]
         vectors, starts_s = (np.concatenate([piece[name] for piece in pieces]) for name in ("vectors", "starts_s"))
         return vectors[np.searchsorted(starts_s, np.arange(0.5, pieces[-1]["until_s"]), "right") - 1]
 
-    runs = {"stock": stock, "ours": lambda video: ours(video, encoder), "float32": lambda video: ours(video, plain)}
-    for name in INPUTS:
-        wall, cpu, cosines = dict.fromkeys(runs, 0.0), dict.fromkeys(runs, 0.0), []
-        for video in inputs(work, name):
+    for name, files in videos.items():
+        took = {"stock": 0.0, "ours": 0.0}
+        cosines = []
+        for video in files:
             found = {}
-            for run, embed in runs.items():
-                started = time.perf_counter(), time.process_time()
+            for run, embed in {"stock": stock, "ours": ours}.items():
+                started = time.process_time()
                 found[run] = embed(video)
-                wall[run] += time.perf_counter() - started[0]
-                cpu[run] += time.process_time() - started[1]
-            cosines += [float(own @ other) for own, other in zip(found["ours"], found["stock"], strict=False)]
-        for clock, took in (("seconds", wall), ("CPU seconds", cpu)):
-            ratios = {"ratio": took["stock"] / took["ours"], "float32_ratio": took["stock"] / took["float32"]}
-            report(f"{len(cosines)} s of {name}, in {clock}", **took, **ratios, mean_cosine=float(np.mean(cosines)))
+                took[run] += time.process_time() - started
+            cosines += [float(one @ other) for one, other in zip(found["ours"], found["stock"], strict=False)]
+        ratio = took["stock"] / took["ours"]
+        report(f"{len(cosines)} s of {name}, in CPU seconds", **took, ratio=ratio, mean_cosine=float(np.mean(cosines)))
 
 
 class Stock:
@@ -87,3 +104,7 @@ class Stock:
             images = (frame.to_image() for n, frame in enumerate(container.decode(stream)) if n % rate == rate // 2)
             pixels = torch.stack([self.preprocess(image) for image in images])
         return torch.cat([self.model.encode_image(part, normalize=True) for part in pixels.split(16)]).numpy()
+
+
+if __name__ == "__main__":
+    measure(Path(sys.argv[1]), sys.argv[2])

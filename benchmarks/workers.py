@@ -31,17 +31,22 @@ def link_videos(folder: Path) -> float:
     return minutes
 
 
-def index(videos: Path, workspace: Path, workers: int) -> tuple[float, float]:
-    """On as many cores as workers. Returns the seconds that passed, and the CPU seconds of all its processes."""
-    cores = sorted(os.sched_getaffinity(0))[:workers]
+def index(program: str, videos: Path, workspace: Path, cores: int, *options: str) -> tuple[float, float]:
+    """Returns the seconds that passed, and the CPU seconds of all its processes."""
+    allowed = sorted(os.sched_getaffinity(0))[:cores]
     environment = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
-    command = [COMMAND, "index", videos, "--workspace", workspace, "--workers", str(workers), "--set", "run.device=cpu"]
+    command = [program, "index", videos, "--workspace", workspace, "--set", "run.device=cpu", *options]
     cpu_before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
     started = time.perf_counter()
     subprocess.run(
-        command, check=True, capture_output=True, env=environment, preexec_fn=lambda: os.sched_setaffinity(0, cores)
+        command, check=True, capture_output=True, env=environment, preexec_fn=lambda: os.sched_setaffinity(0, allowed)
     )
     return time.perf_counter() - started, sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - cpu_before
+
+
+def warm_up(program: str, workspace: Path) -> None:
+    """What a machine does only once: it downloads and exports the models, and tries the engines."""
+    index(program, real_data() / "talks/w3c_keyboard.mp4", workspace, 2)
 
 
 def hits(workspace: Path) -> list[tuple]:
@@ -53,9 +58,9 @@ def main(work: Path) -> None:
     with tempfile.TemporaryDirectory(dir=work) as name:
         folder = Path(name)
         minutes = link_videos(folder / "videos")
-        index(real_data() / "talks/w3c_keyboard.mp4", folder / "warm-up", 2)  # It downloads and exports the models.
-        one_s, one_cpu_s = index(folder / "videos", folder / "one", 1)
-        two_s, two_cpu_s = index(folder / "videos", folder / "two", 2)
+        warm_up(COMMAND, folder / "warm-up")
+        one_s, one_cpu_s = index(COMMAND, folder / "videos", folder / "one", 1, "--workers", "1")
+        two_s, two_cpu_s = index(COMMAND, folder / "videos", folder / "two", 2, "--workers", "2")
         report(
             f"{minutes:.1f} minutes of video",
             one_worker_s=one_s,

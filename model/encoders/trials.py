@@ -88,7 +88,7 @@ def trial_pictures(count: int) -> list[Image.Image]:
     for number in range(count):
         grids = [random.integers(0, 256, (side, side, 3), np.uint8) for side in (2, 4, 12, 60)]
         layers = [Image.fromarray(grid).resize((640, 384), Image.Resampling.BICUBIC) for grid in grids]
-        picture = Image.fromarray(np.average(layers, 0, weights=[4, 3, 2, 1]).astype(np.uint8))
+        picture = Image.fromarray(np.average(np.array(layers), 0, weights=[4, 3, 2, 1]).astype(np.uint8))
         draw = ImageDraw.Draw(picture)
         draw.circle((200 + 30 * number, 220), 70, ("red", "navy", "gold")[number % 3])
         draw.rectangle((380, 160, 460, 330), "white")

@@ -163,6 +163,30 @@ def test_the_default_number_of_workers_suits_the_machine(monkeypatch, cores, fre
     assert executors.default_workers(gpus) == expected
 
 
+def test_a_worker_between_two_jobs_keeps_its_share_of_the_cores(monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.setattr(platform, "core_count", lambda: 8)
+    monkeypatch.setattr(workers, "BETWEEN_JOBS_S", 600)
+    with contextlib.closing(workers.WorkerPool(2, 60)) as pool:
+        other = pool._take_worker()
+        pool._take_worker()
+        assert pool._threads_per_job() == 4
+        pool._let_idle(other)
+        assert pool._threads_per_job() == 4
+        monkeypatch.setattr(workers, "BETWEEN_JOBS_S", 0)
+        assert pool._threads_per_job() == 8
+
+
+def test_a_worker_that_waits_for_a_busy_child_is_not_hung():
+    spin = "import time\nwhile time.process_time() < 60: print(flush=True)"
+    waiter = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {spin!r}])"
+    with subprocess.Popen([sys.executable, "-c", waiter], stdout=subprocess.PIPE) as worker:
+        watchdog = workers.Watchdog(worker.pid, deadline_s=workers.TICK_S, threads=1)
+        for _ in range(3):
+            worker.stdout.read(100_000)
+            assert not watchdog.tick_finds_hang()
+
+
 def test_following_takes_up_added_renamed_replaced_and_deleted_files(tmp_path, place, faults, monkeypatch):
     monkeypatch.setattr(watching, "SETTLE_S", 0.1)
     folder = tmp_path / "footage"
