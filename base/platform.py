@@ -14,7 +14,7 @@ import subprocess
 import sys
 import time
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -266,6 +266,24 @@ def replace(source: Path, target: Path) -> None:
                 return os.replace(source, target)
             time.sleep(0.05)
     os.replace(source, target)
+
+
+def stats_in(folder: str, names: Iterable[str]) -> Iterator[os.stat_result | None]:
+    """Of each file, or None if it cannot be reached. Where a folder can be opened, its path is resolved only once."""
+    try:
+        descriptor = os.open(folder, os.O_RDONLY) if sys.platform != "win32" else None
+    except OSError:  # It may be entered, but not listed.
+        descriptor = None
+    start = os.path.join(folder, "") if descriptor is None else ""
+    try:
+        for name in names:
+            try:
+                yield os.stat(start + name, dir_fd=descriptor)
+            except OSError:
+                yield None
+    finally:
+        if descriptor is not None:
+            os.close(descriptor)
 
 
 def remove_unless_in_use(path: Path) -> bool:

@@ -1,5 +1,6 @@
 """Finds the videos in a folder."""
 
+import operator
 import os
 import re
 from collections.abc import Callable, Container, Iterator
@@ -41,7 +42,7 @@ ORIGINAL_NAME = re.compile(r"vid_(\d{8}_\d{6})_\d+_\d+")
 """The groups are what a proxy's name shares with its original's: an editing program's, Sony's, and Insta360's."""
 
 
-class _Folder(NamedTuple):
+class Folder(NamedTuple):
     path: str
     files: list[os.DirEntry[str]]
     has_subfolders: bool
@@ -51,20 +52,20 @@ def entries(
     root: Path, suffixes: Container[str], on_error: Callable[[OSError], None] | None = None
 ) -> Iterator[os.DirEntry[str]]:
     """Files below `root` with one of `suffixes`, in any case, a folder at a time. Links are followed."""
-    for folder in _folders(root, suffixes, on_error):
+    for folder in folders(root, suffixes, on_error):
         yield from folder.files
 
 
 def walk(root: Path, suffixes: Container[str], frame_folders: bool = False) -> Iterator[Path]:
     """The paths of `entries`, and with `frame_folders` the folders that hold only pictures."""
-    for folder in _folders(root, suffixes, None):
+    for folder in folders(root, suffixes, None):
         yield from (Path(file.path) for file in folder.files)
         may_hold_frames = frame_folders and not folder.files and not folder.has_subfolders
         if may_hold_frames and any(entries(Path(folder.path), FRAME_SUFFIXES)):
             yield Path(folder.path)
 
 
-def _folders(root: Path, suffixes: Container[str], on_error: Callable[[OSError], None] | None) -> Iterator[_Folder]:
+def folders(root: Path, suffixes: Container[str], on_error: Callable[[OSError], None] | None) -> Iterator[Folder]:
     waiting = [str(root)]
     visited = set()
     while waiting:
@@ -79,24 +80,23 @@ def _folders(root: Path, suffixes: Container[str], on_error: Callable[[OSError],
             if on_error:
                 on_error(error)
             continue
-        files = [entry for entry in listed if _suffix(entry.name) in suffixes and _false_on_error(entry.is_file)]
-        subfolders = [
-            entry.path for entry in listed if _false_on_error(entry.is_dir) and not NOT_FOOTAGE.fullmatch(entry.name)
-        ]
+        files, subfolders = [], []
+        for entry in listed:
+            try:
+                if entry.is_file():
+                    if _suffix(entry.name) in suffixes:
+                        files.append(entry)
+                elif entry.is_dir() and not NOT_FOOTAGE.fullmatch(entry.name):
+                    subfolders.append(entry.path)
+            except OSError:  # A link to itself, or into a closed folder.
+                continue
         waiting += reversed(subfolders)
-        yield _Folder(folder, _without_proxies(folder, files), bool(subfolders))
+        yield Folder(folder, _without_proxies(folder, files), bool(subfolders))
 
 
 def _listed(folder: str) -> list[os.DirEntry[str]]:
     with os.scandir(folder) as listing:
-        return sorted((entry for entry in listing if entry.name[0] != "."), key=lambda entry: entry.name)
-
-
-def _false_on_error(check: Callable[[], bool]) -> bool:
-    try:
-        return check()
-    except OSError:  # A link to itself, or into a closed folder.
-        return False
+        return sorted([entry for entry in listing if entry.name[0] != "."], key=operator.attrgetter("name"))
 
 
 def _suffix(name: str) -> str:
@@ -115,7 +115,7 @@ def _without_proxies(folder: str, files: list[os.DirEntry[str]]) -> list[os.DirE
         places = [parent, *(os.path.join(parent, clips) for clips in CLIP_FOLDERS)]
         readable = [place for place in places if os.access(place, os.R_OK) and os.path.isdir(place)]
         originals = _original_names([entry for place in readable for entry in _listed(place)])
-    elif re.search("proxy|lrv_", "/".join(file.name for file in files).lower()):
+    elif re.search("proxy|lrv_", "/".join([file.name for file in files]).lower()):
         originals = _original_names(files)
     else:
         return files

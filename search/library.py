@@ -35,8 +35,9 @@ from .results import Hit, Skipped, Status
 from .searcher import Searcher
 from .settings import library_settings
 from .settings_changes import SettingsChanges
-from .snapshot import Entry, Snapshot
+from .snapshot import Snapshot
 from .snapshots import Snapshots
+from .summary import Entry
 
 log = logging.getLogger(__name__)
 
@@ -240,13 +241,12 @@ class Library:
         indexer = background.activity.state if background else IndexerState()
         if indexer == IndexerState():
             indexer = running_indexer(self.workspace) or indexer
-        shown = [copies[0] for copies in snapshot.videos]
         return Status(
-            folders=[snapshot.folder(root) for root in snapshot.roots],
-            videos=sum(len(copies) for copies in snapshot.videos),
-            hours=round(sum(entry.rows.duration_s for entry in shown) / 3600, 4),
+            folders=snapshot.folders(),
+            videos=sum(map(len, snapshot.summary.copies)),
+            hours=snapshot.summary.hours,
             pending=snapshot.pending,
-            offline=sum(entry.file.presence == Presence.OFFLINE for entry in shown),
+            offline=snapshot.summary.offline,
             skipped=snapshot.skipped,
             working=indexer.working,
             problem=indexer.problem,

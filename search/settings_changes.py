@@ -9,7 +9,6 @@ from ..model.retrieval.matching import PICTURE
 from ..tasks.engine.models import pinned
 from ..tasks.tracks.table import TRACKS
 from .catalog.preferences import PreferencesFile
-from .catalog.records import Presence
 from .indexing.stages import Stages
 from .settings import LibrarySettings
 from .snapshot import Snapshot
@@ -74,9 +73,8 @@ def describe_cost(snapshot: Snapshot, tracks: Sequence[str]) -> str | None:
     for name in tracks:
         durations_s = {
             file.content: rows.duration_s
-            for file, rows in snapshot.entries
-            if name in rows.due and file.is_hashed and file.presence == Presence.HERE
-            if name != PICTURE or rows.picture is None
+            for file, rows in snapshot.lacking(name)
+            if file.is_hashed and (name != PICTURE or rows.picture is None)
         }
         if durations_s:
             hours = sum(durations_s.values()) / 3600

@@ -3,35 +3,22 @@
 import bisect
 import functools
 import os
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
+from ..base.iterators import LazyList
 from ..media.chapters import chapter_name
 from ..model.retrieval.hits import Moment
-from .catalog.records import File, Presence, Retry, location_of, video_id_of
-from .catalog.scanning import is_visible
+from .catalog.listing import is_visible
+from .catalog.records import Presence, location_of
 from .filters import Filter
-from .indexing.due import Rows
 from .indexing.stages import Stages
 from .results import Folder, Hit, Skipped
+from .summary import Entry, Summary
 
 if TYPE_CHECKING:
     from ..model.retrieval.index import Index
-
-
-class Entry(NamedTuple):
-    file: File
-    rows: Rows
-
-    @property
-    def path(self) -> Path:
-        return self.file.path
-
-    @property
-    def video_id(self) -> str:
-        return video_id_of(self.file.content or "")
 
 
 Copies = list[Entry]
@@ -39,20 +26,16 @@ Copies = list[Entry]
 
 
 class Snapshot:
-    def __init__(self, stages: Stages, roots: Sequence[Path], entries: list[Entry]) -> None:
-        """`entries` are the files at or below `roots`, in the order of their locations."""
+    def __init__(self, stages: Stages, roots: Sequence[Path], entries: Sequence[Entry], summary: Summary) -> None:
+        """`entries` are the files at or below `roots`, in the order of their locations. They may be slow to read."""
         self._stages = stages
         self.roots = roots
         self.entries = entries
-        by_content: dict[str | None, Copies] = {}
-        for entry in entries:
-            if entry.rows.picture and entry.file.presence != Presence.MISSING:
-                by_content.setdefault(entry.file.content, []).append(entry)
-        self.videos: list[Copies] = list(by_content.values())
+        self.summary = summary
+        self.videos: Sequence[Copies] = LazyList(
+            len(summary.copies), lambda video: [entries[number] for number in summary.copies[video]]
+        )
         """What can be searched. A video's place here is its number in the Index."""
-        for copies in self.videos:
-            if len(copies) > 1:
-                copies.sort(key=_preference)
 
     @functools.cached_property
     def index(self) -> "Index":
@@ -60,19 +43,21 @@ class Snapshot:
         from ..tasks.retrieval.keys import StoredLines
         from ..tasks.retrieval.stored import load_tracks
 
-        # Copies have the same picture, but only one of them may have subtitles beside it.
-        fullest = [copies[0].rows if len(copies) == 1 else max(copies, key=_fullness).rows for copies in self.videos]
         lines = {
-            name: StoredLines(track.matching, [rows.lines.get(name) for rows in fullest])
+            name: StoredLines(track.matching, self.summary.lines[name])
             for name, track in self._stages.tracks.items()
             if track.matching
         }
-        return load_tracks(self._stages.workspace, [rows.picture or "" for rows in fullest], lines)
+        return load_tracks(self._stages.workspace, self.summary.pictures, lines)
 
     @functools.cached_property
     def numbers(self) -> dict[str, int]:
         """Each video's number, by its id."""
-        return {copies[0].video_id: number for number, copies in enumerate(self.videos)}
+        return {video_id: number for number, video_id in enumerate(self.summary.video_ids)}
+
+    def lacking(self, track: str) -> Iterator[Entry]:
+        """The files that are here, and for which the track is due."""
+        return (self.entries[number] for number in self.summary.due.get(track, ()))
 
     def copies_of(self, video_id: str) -> Copies:
         """Empty if no such video can be searched. A hit that was found in a video's beginning has a provisional id."""
@@ -147,10 +132,10 @@ class Snapshot:
 
     @functools.cached_property
     def skipped(self) -> list[Skipped]:
+        with_problems = (self.entries[number] for number in self.summary.with_problems)
         skipped = {
             Skipped(Path(subtitle_file) if subtitle_file else file.path, reason)
-            for file, rows in self.entries
-            if rows.problems and file.presence == Presence.HERE
+            for file, rows in with_problems
             for subtitle_file, reason in rows.problems
         }
         return sorted(skipped, key=lambda problem: (problem.path, problem.reason))
@@ -158,14 +143,7 @@ class Snapshot:
     @functools.cached_property
     def pending(self) -> dict[str, int]:
         """How many files wait for each track. One that was tried in vain is skipped instead."""
-        counts = Counter(
-            track
-            for file, rows in self.entries
-            if rows.due and file.presence == Presence.HERE
-            for track, retry in rows.due.items()
-            if retry == Retry.UNTRIED
-        )
-        return {track: counts[track] for track in self._stages.tracks}
+        return {track: self.summary.pending.get(track, 0) for track in self._stages.tracks}
 
     def claims(self) -> Iterator[tuple[str, str]]:
         """Each content, with the key of each row that it is searched by."""
@@ -174,24 +152,9 @@ class Snapshot:
                 yield file.content, rows.picture
                 yield from ((file.content, key) for keys in rows.lines.values() for key in keys)
 
-    def folder(self, root: Path) -> Folder:
-        location = location_of(root)
-        below = location + b"/"
-        durations_s = [
-            rows.duration_s
-            for copies in self.videos
-            for file, rows in copies
-            if file.location.startswith(below) or file.location == location
-        ]
-        is_offline = not root.exists() or (bool(durations_s) and not is_visible(root))
-        return Folder(root, len(durations_s), round(sum(durations_s) / 3600, 4), is_offline)
-
-
-def _preference(entry: Entry) -> tuple:
-    """One that is here, with subtitles beside it, then the oldest, which is likeliest to be the original."""
-    return entry.file.presence, -_fullness(entry), entry.file.mtime_ns, len(entry.file.location)
-
-
-def _fullness(entry: Entry) -> int:
-    """More tracks count first, and then subtitles in place of a transcript."""
-    return 2 * len(entry.rows.lines) + (1 if entry.rows.has_subtitles else 0)
+    def folders(self) -> list[Folder]:
+        folders = []
+        for root, (files, hours) in zip(self.roots, self.summary.folders, strict=True):
+            is_offline = not root.exists() or (files > 0 and not is_visible(root))
+            folders.append(Folder(root, files, hours, is_offline))
+        return folders

@@ -3,26 +3,24 @@
 A `Snapshot` (`snapshot.py`) joins the catalog's files with their stored rows, which `indexing/due.py` looks up.
 """
 
-import contextlib
-import json
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-import orjson
-
-from ..storage.files import write_atomically
 from ..storage.keys import digest
 from ..storage.tables import open_table
 from .catalog.database import Catalog, DamagedCatalogError
-from .catalog.records import File, as_tuples, location_of
+from .catalog.listing import Listing
+from .catalog.records import File, Presence, as_tuples, location_of
 from .catalog.scanning import scan
-from .indexing.due import Rows, StoredRows
+from .indexing.due import StoredRows
 from .indexing.stages import Stages
-from .snapshot import Entry, Snapshot
+from .snapshot import Snapshot
+from .snapshot_cache import SnapshotCache
+from .summary import Entry, summarise
 
 CACHED_FROM_FILES = 1000
-"""From this many files on, their `Rows` are cached on disk for the next command. It is only ever a shortcut."""
+"""From this many files on, a snapshot is cached on disk for the next command."""
 
 
 class Snapshots:
@@ -33,7 +31,7 @@ class Snapshots:
         self.catalog = catalog
         self.write_error: OSError | None = None
         """Why the last scan's findings could not be written to the catalog. Its snapshot has them all the same."""
-        self._cache_file = stages.workspace.cache / "indexes" / "library-rows.json"
+        self._cache = SnapshotCache(stages.workspace.cache / "indexes")
         self._lock = threading.RLock()
         self._last: Snapshot | None = None
         self._last_revision = 0
@@ -45,13 +43,22 @@ class Snapshots:
             revision = self.catalog.revision()
             if self._last and self._last.roots == roots and self._last_revision == revision:
                 return self._last
-            return self._take(roots, revision, self.catalog.files(roots))
+            return self._reused(roots, revision) or self._take(roots, revision, self.catalog.files(roots))
 
     def after_scan(self, roots: Sequence[Path]) -> Snapshot:
         """List the folders, and bring the catalog up to date first."""
         # The revision is read before the files, so that whatever is committed in between shows as a change later.
-        revision, files = self.catalog.revision(), self.catalog.files(roots)
-        changes = scan(roots, files, self.catalog.roots())
+        revision = self.catalog.revision()
+        catalog_state = digest(_locations(roots), revision)
+        noted_listing = self._cache.noted_listing(catalog_state)
+        if noted_listing and noted_listing == Listing(roots).fingerprint():
+            with self._lock:
+                self.write_error = None
+                return self._reused(roots, revision) or self._take(roots, revision, self.catalog.files(roots))
+
+        files = self.catalog.files(roots)
+        listing = Listing(roots)
+        changes = scan(roots, listing, files, self.catalog.roots())
         with self._lock:
             self.write_error = None
             if changes:
@@ -64,7 +71,10 @@ class Snapshots:
                     return self._take(roots, revision, changes.applied_to(files), is_catalogued=False)
             if self.catalog.revision() != revision:
                 revision, files = self.catalog.revision(), self.catalog.files(roots)
-            return self._take(roots, revision, files)
+            # A listing does not show what has become of the files that are away.
+            elif len(files) >= CACHED_FROM_FILES and all(file.presence == Presence.HERE for file in files.values()):
+                self._cache.note_listing(catalog_state, listing.fingerprint())
+            return self._reused(roots, revision) or self._take(roots, revision, files)
 
     def after_repair(self, roots: Sequence[Path], note: Callable[[str], None], checks_all: bool) -> Snapshot:
         """Like `after_scan`, but a damaged catalog is replaced by a new one. Checking all of it takes a while."""
@@ -92,38 +102,38 @@ class Snapshots:
         tables = (open_table(self.stages.workspace, name) for name in self.stages.table_names)
         return [file for table in tables for file in table.tidy()]
 
+    def _reused(self, roots: Sequence[Path], revision: int) -> Snapshot | None:
+        """The last snapshot of this process, or else of an earlier one, if all that it follows from is the same."""
+        fingerprint = self._fingerprint(roots, revision)
+        if self._last and fingerprint == self._last_fingerprint:
+            return self._last
+        cached = self._cache.read(fingerprint)
+        return self._keep(Snapshot(self.stages, roots, *cached), revision, fingerprint) if cached else None
+
     def _take(
         self, roots: Sequence[Path], revision: int, files: dict[bytes, File], is_catalogued: bool = True
     ) -> Snapshot:
         fingerprint = self._fingerprint(roots, revision) if is_catalogued else None
-        if self._last and fingerprint and fingerprint == self._last_fingerprint:
-            return self._last
         in_order = sorted(files.values())
-        is_cached = fingerprint is not None and len(in_order) >= CACHED_FROM_FILES
-        rows = self._read_cache(fingerprint) if is_cached else None
-        if rows is None:
-            stored = StoredRows(self.stages, self.catalog, in_order)
-            rows = [stored.of(file) for file in in_order]
-            if is_cached and self.catalog.revision() == revision:
-                with contextlib.suppress(OSError):
-                    write_atomically(self._cache_file, f"{fingerprint}\n{json.dumps(rows)}".encode())
-        self._last = Snapshot(self.stages, roots, as_tuples(Entry, zip(in_order, rows, strict=True)))
+        stored = StoredRows(self.stages, self.catalog, in_order)
+        entries = as_tuples(Entry, ((file, stored.of(file)) for file in in_order))
+        summary = summarise(entries, roots, [name for name, track in self.stages.tracks.items() if track.has_lines])
+        if fingerprint and len(entries) >= CACHED_FROM_FILES and self.catalog.revision() == revision:
+            self._cache.write(fingerprint, entries, summary)
+        return self._keep(Snapshot(self.stages, roots, entries, summary), revision, fingerprint)
+
+    def _keep(self, snapshot: Snapshot, revision: int, fingerprint: str | None) -> Snapshot:
+        self._last = snapshot
         self._last_revision = revision
         self._last_fingerprint = fingerprint
-        return self._last
+        return snapshot
 
     def _fingerprint(self, roots: Sequence[Path], revision: int) -> str:
         """Hashes everything from which the files' `Rows` follow."""
         tables = [open_table(self.stages.workspace, name) for name in self.stages.table_names]
         stored = [(table.files(), sorted(table.damaged)) for table in tables]
-        locations = [location_of(root).hex() for root in roots]
-        return digest(Rows._fields, self.stages.variant, locations, revision, stored)
+        return digest(self.stages.variant, _locations(roots), revision, stored)
 
-    def _read_cache(self, fingerprint: str | None) -> list[Rows] | None:
-        try:
-            with self._cache_file.open("rb") as file:
-                if file.readline().strip().decode() != fingerprint:
-                    return None
-                return as_tuples(Rows, orjson.loads(file.read()))
-        except (OSError, ValueError, TypeError):  # It is missing or damaged.
-            return None
+
+def _locations(roots: Sequence[Path]) -> list[str]:
+    return [location_of(root).hex() for root in roots]

@@ -101,8 +101,8 @@ def _places(directory: np.ndarray, keys: Sequence[str | None]) -> np.ndarray:
     """Shape (keys, columns, 3). The cells of an empty key are null."""
     places = np.zeros((len(keys), *directory["places"].shape[1:]), np.int64)
     places[..., 1] = NULL
-    given = [number for number, key in enumerate(keys) if key]
-    if given:
+    if any(keys):
+        given = np.fromiter(map(bool, keys), bool, len(keys))
         entry_of = dict(zip(directory["key"].tolist(), range(len(directory)), strict=True))
         places[given] = directory["places"][[entry_of[key.encode()] for key in keys if key]]
     return places

@@ -10,8 +10,8 @@ from ...storage.workspace import Workspace
 from ...tasks.engine import pieces
 from ..settings import DATASET_NAME
 from .database import Catalog
+from .listing import RECORDING_SUFFIXES, Listing, is_visible
 from .records import File, is_beginning, location_of, path_of
-from .scanning import RECORDING_SUFFIXES, is_visible, list_videos
 
 
 def library_use(workspace: Workspace, note: Callable[[str], None] = lambda _: None) -> LibraryUse:
@@ -60,8 +60,8 @@ def _deleted_videos(catalog: Catalog, files: dict[bytes, File]) -> tuple[dict[st
     folders = {path.parent for paths in places.values() for path in paths}
     neighbours = [file for folder in folders for file in folder.glob("*") if file.suffix.lower() in RECORDING_SUFFIXES]
     unknown_sizes = {
-        stat.st_size
-        for location, stat, _ in list_videos([*catalog.roots(), *neighbours])
+        size
+        for location, (size, *_), _ in Listing([*catalog.roots(), *neighbours]).videos()
         if location not in unchanged or not unchanged[location].is_hashed
     }
     unseen = set()

@@ -1,24 +1,12 @@
-"""Compares a library's folders with the catalog's list of files. No file is opened."""
+"""Compares a `Listing` of a library's folders with the catalog's list of files. No file is opened."""
 
-import functools
-import logging
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ...base import limits, platform
-from ...base.errors import UserError
-from ...media.files import SOUND_SUFFIXES, VIDEO_SUFFIXES, entries
-from ...media.subtitle_files import SUBTITLE_SUFFIXES
+from .listing import Listing, inode_of, is_visible
 from .records import File, Presence
-from .sidecars import Sidecars
-
-log = logging.getLogger(__name__)
-
-RECORDING_SUFFIXES = VIDEO_SUFFIXES | SOUND_SUFFIXES
-"""A sound file is a video without a picture."""
-LISTED_SUFFIXES = {*RECORDING_SUFFIXES, *SUBTITLE_SUFFIXES}
 
 
 @dataclass
@@ -38,18 +26,22 @@ class Changes:
         return staying | {file.location: file for file in self.seen}
 
 
-def scan(roots: Sequence[Path], known: Mapping[bytes, File], root_inodes: Mapping[Path, str]) -> Changes:
-    """How the files at or below `roots` differ from the `known` ones."""
+def scan(
+    roots: Sequence[Path], listing: Listing, known: Mapping[bytes, File], root_inodes: Mapping[Path, str]
+) -> Changes:
+    """How the files at or below `roots` differ from the `known` ones, which were read before the listing was made."""
     changes = Changes()
     listed = set()
-    for location, stat, sidecars in list_videos(roots):
-        listed.add(location)
+    for location, (size, mtime_ns, ctime_ns, device), sidecars in listing.videos():
         before = known.get(location)
-        now = (location, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, str(stat.st_dev), sidecars, Presence.HERE)
+        now = (location, size, mtime_ns, ctime_ns, str(device), sidecars, Presence.HERE)
         if before is not None and before[: len(now)] == now:
+            listed.add(location)
             continue
-        permissions = f"{stat.st_mode:o} {stat.st_uid} {stat.st_gid} {stat.st_nlink}"
-        file = File(*now, inode=str(stat.st_ino), permissions=permissions)
+        file = _as_it_is_now(location, sidecars)
+        if file is None:
+            continue
+        listed.add(location)
         if before is not None and (before.size, before.mtime_ns) == (file.size, file.mtime_ns):
             file = file._replace(content=before.content, is_hashed=before.is_hashed and _is_untouched(before, file))
         elif before is not None:
@@ -65,45 +57,18 @@ def scan(roots: Sequence[Path], known: Mapping[bytes, File], root_inodes: Mappin
             changes.seen.append(file._replace(presence=presence))
 
     if listed or known:
-        inodes_now = {root: _inode(root) for root in roots if is_visible(root)}
-        changes.root_inodes = {root: inode for root, inode in inodes_now.items() if inode != root_inodes.get(root)}
+        changes.root_inodes = dict(listing.root_inodes.items() - root_inodes.items())
     return changes
 
 
-def list_videos(roots: Iterable[Path]) -> Iterator[tuple[bytes, os.stat_result, str]]:
-    """Each video's location, its state and the hash of its subtitle files. A root that is a file always counts."""
-    videos: list[str] = []
-    sidecars = Sidecars()
-    for root in roots:
-        if root.is_dir():
-            for entry in entries(root, LISTED_SUFFIXES, _warn_of_closed_folder):
-                if entry.name.lower().endswith(SUBTITLE_SUFFIXES):
-                    sidecars.add(entry.path)
-                else:
-                    videos.append(entry.path)
-                if len(videos) > limits.LIBRARY_FILES:
-                    raise UserError(f"{root}: a library holds at most {limits.LIBRARY_FILES:,} videos; give fewer")
-        elif root.is_file():
-            videos.append(str(root))
-            sidecars.look_beside(root)
-    for video in videos:
-        location = platform.path_bytes(video)
-        try:
-            stat = os.stat(location)
-        except OSError:
-            continue
-        yield location, stat, sidecars.hash_of(video)
-
-
-def is_visible(folder: Path) -> bool:
-    """An empty folder may be where an absent drive is mounted, so it shows nothing."""
+def _as_it_is_now(location: bytes, sidecars: str) -> File | None:
     try:
-        with os.scandir(folder) as inside:
-            return next(inside, None) is not None
-    except NotADirectoryError:
-        return True
+        stat = os.stat(location)
     except OSError:
-        return False
+        return None
+    permissions = f"{stat.st_mode:o} {stat.st_uid} {stat.st_gid} {stat.st_nlink}"
+    state = (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, str(stat.st_dev))
+    return File(location, *state, sidecars, inode=str(stat.st_ino), permissions=permissions)
 
 
 def _is_untouched(before: File, now: File) -> bool:
@@ -129,24 +94,7 @@ def _presence_of_unlisted(file: File, roots: Sequence[Path], root_inodes: Mappin
     if nearest is None:  # Its drive letter or network share is gone.
         return Presence.OFFLINE
     root = next(root for root in roots if path.is_relative_to(root))
-    device = _inode(nearest).partition(":")[0]
+    device = inode_of(nearest).partition(":")[0]
     is_same_drive = device == file.device and os.access(nearest, os.R_OK | os.X_OK)
-    is_same_root = is_visible(root) or _inode(root) == root_inodes.get(root)
+    is_same_root = is_visible(root) or inode_of(root) == root_inodes.get(root)
     return Presence.MISSING if is_same_drive and is_same_root else Presence.OFFLINE
-
-
-def _inode(path: Path) -> str:
-    try:
-        stat = path.stat()
-    except OSError:
-        return ""
-    return f"{stat.st_dev}:{stat.st_ino}"
-
-
-def _warn_of_closed_folder(error: OSError) -> None:
-    _warn_once(f"cannot look into {error.filename}: {error.strerror}")
-
-
-@functools.cache
-def _warn_once(message: str) -> None:
-    log.warning("%s", message)

@@ -21,6 +21,11 @@ class Sidecars:
         self._folders: set[str] = set()
         self._looked_into: dict[Path, list[str]] = {}
 
+    @property
+    def files(self) -> list[str]:
+        """Those that `look_beside` has found."""
+        return [file for files in self._looked_into.values() for file in files]
+
     def add(self, file: str) -> None:
         try:
             stat = os.stat(file)

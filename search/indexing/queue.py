@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ...model.retrieval.matching import PICTURE
-from ..catalog.records import File, Presence, Retry
+from ..catalog.records import File, Retry
 from ..snapshot import Snapshot
 from .due import Rows
 
@@ -51,13 +51,12 @@ def task_name(track: str, file: File) -> TaskName:
 def due_tasks(snapshot: Snapshot, tracks: Sequence[str], most_retry: Retry) -> list[Task]:
     """In the order of their priority. A file's other tracks wait until its picture's job has run."""
     tasks = []
-    for file, rows in snapshot.entries:
-        if not rows.due or file.presence != Presence.HERE:
-            continue
-        is_ready_for_lines = bool(rows.picture and file.is_hashed) and rows.due.get(PICTURE) != Retry.UNTRIED
-        for track, retry in rows.due.items():
-            if track in tracks and retry <= most_retry and (track == PICTURE or is_ready_for_lines):
-                tasks.append(Task(Priority(retry, tracks.index(track), -file.mtime_ns), track, file, rows))
+    for track_number, track in enumerate(tracks):
+        for file, rows in snapshot.lacking(track):
+            is_ready_for_lines = bool(rows.picture and file.is_hashed) and rows.due.get(PICTURE) != Retry.UNTRIED
+            retry = rows.due[track]
+            if retry <= most_retry and (track == PICTURE or is_ready_for_lines):
+                tasks.append(Task(Priority(retry, track_number, -file.mtime_ns), track, file, rows))
     return sorted(tasks, key=lambda task: (task.priority, task.file.location))
 
 

@@ -1,6 +1,7 @@
 """Done means stored: only what has changed, or lacks its row, is due. Tracks are data."""
 
 import os
+import shutil
 import subprocess
 import sys
 
@@ -165,6 +166,40 @@ def test_the_cache_of_a_large_librarys_rows_never_hides_a_change(footage, place,
     next(place.glob("tables/embed-videos/[0-9]*")).unlink()
     assert default_library(place).status().pending["picture"] == 1
     assert default_library(place, "dataset.clip_seconds=2").status().pending["picture"] == 4
+
+
+def test_an_unchanged_large_library_is_not_compared_again_and_every_change_shows(footage, place, faults, monkeypatch):
+    monkeypatch.setattr(snapshots, "CACHED_FROM_FILES", 1)
+    default_library(place).index(footage)
+    subtitles, away = footage / "red.srt", footage.with_name("away")
+
+    def rewrite_keeping_the_time():
+        before = (footage / "green.mp4").stat()
+        (footage / "green.mp4").write_bytes(bytes(before.st_size))
+        os.utime(footage / "green.mp4", ns=(before.st_atime_ns, before.st_mtime_ns))
+
+    changes = [
+        lambda: subtitles.write_text(CUE.format("The invoice is overdue.")),
+        lambda: subtitles.write_text(CUE.format("The invoice is not overdue.")),
+        lambda: (footage / "blue.mp4").rename(footage / "bleu \u00e9.mp4"),
+        lambda: shutil.copytree(footage, away) and away.rename(footage / "copies"),
+        rewrite_keeping_the_time,
+        (footage / "red.mp4").unlink,
+        lambda: footage.rename(away),
+    ]
+    for change in changes:
+        library = default_library(place)
+        library.add()
+        before = library.status()
+        with monkeypatch.context() as patch:
+            patch.setattr(Catalog, "files", lambda *_: pytest.fail("compared again"))
+            cached = default_library(place)
+            assert cached.status() == before and cached.videos == library.videos
+            assert [entry.file for entry in cached.snapshot().entries] == [
+                file for file, _ in library.snapshot().entries
+            ]
+        change()
+        assert default_library(place).status() != before
 
 
 FULL_DISK = """
