@@ -7,25 +7,24 @@ from ...base.errors import UserError
 from ...base.text import json_records, read_text
 from ...media.features import FeatureSource, find_features
 from ...media.files import VIDEO_SUFFIXES, walk
-from ...media.subtitle_files import SUBTITLE_SUFFIXES, SubtitleFiles, language_code, subtitles_beside
-from ...media.subtitles import read_tvqa
-from ..engine.dataset import Dataset, Extracted, Item, Query, Scope, Video
+from ...storage.workspace import Workspace
+from ..engine.dataset import Dataset, Item, Query, Scope, Video
 from ..engine.settings import DatasetSettings, Settings
 from .annotations import read_annotations
 from .clip_length import check_clip_length
 from .names import NameIndex
-from .notes import annotation_notes
+from .notes import annotation_notes, ignored_subtitles
+from .subtitles import SubtitleChoices
 
 SPLITS = ("train", "val", "test")
 CORPUS_SPLITS = {"test": "test_public"}
 """The names in TVR's list of videos, where they differ from ours."""
 
-Subtitles = Path | list[tuple[str, float, float]] | Extracted
-"""A subtitle file, the lines themselves, or the subtitle stream inside a video."""
 
-
-def load_dataset(settings: Settings, needs_videos: bool = True, limit: int | None = None) -> Dataset:
-    """With `limit`, only the queries of a pilot."""
+def load_dataset(
+    settings: Settings, needs_videos: bool = True, limit: int | None = None, workspace: Workspace | None = None
+) -> Dataset:
+    """With `limit`, only the queries of a pilot. The `workspace` caches the choice of subtitles."""
     dataset = settings.dataset
     splits = [split for split in SPLITS if getattr(dataset, split)]
     _check_files(dataset, splits, needs_videos)
@@ -54,7 +53,9 @@ def load_dataset(settings: Settings, needs_videos: bool = True, limit: int | Non
     bank = _bank(settings, videos)
 
     # Videos and items are immutable, so each is replaced by one that has its subtitles.
-    subtitled = _with_subtitles(_used_videos(annotated, corpus, bank), dataset)
+    choices = SubtitleChoices(dataset, workspace)
+    durations_s = {item.video: item.query.duration_s for item in annotated + bank if item.video}
+    subtitled = choices.with_subtitles(_used_videos(annotated, corpus, bank), durations_s)
     subtitled_items = {}
     for item in annotated + bank:
         video = subtitled[item.video] if item.video else None
@@ -65,7 +66,7 @@ def load_dataset(settings: Settings, needs_videos: bool = True, limit: int | Non
     corpus = {split: [subtitled[video] for video in split_videos] for split, split_videos in corpus.items()}
 
     scopes = _scopes(items, corpus, settings.language.match_subtitles)
-    notes = list(annotation_notes(annotated))
+    notes = [*annotation_notes(annotated), *ignored_subtitles(choices.ignored)]
     if clip_length_note:
         notes.append(clip_length_note)
     return Dataset(annotated, items, scopes, list(subtitled.values()), corpus, notes, needs_videos, bank)
@@ -207,45 +208,3 @@ def _pilot(items: list[Item], limit: int) -> list[Item]:
     earliest_first = sorted(items, key=lambda item: relative_positions[item])
     chosen = set(earliest_first[:limit])
     return [item for item in items if item in chosen]
-
-
-def _with_subtitles(videos: list[Video], dataset: DatasetSettings) -> dict[Video, Video]:
-    """Each video with its subtitles: those of `dataset.subtitles`, or else a file beside it, or else its own stream."""
-    if not dataset.use_subtitles:
-        return {video: video for video in videos}
-    language = dataset.subtitle_language
-    if language_code(language) is None:
-        raise UserError(f"dataset.subtitle_language: `{language}` is not a language such as `en`")
-    subtitles = _configured_subtitles(videos, dataset.subtitles, language) if dataset.subtitles else {}
-
-    remaining = {video: video.source for video in videos if isinstance(video.source, Path) and video not in subtitles}
-    files_beside = subtitles_beside(remaining.values(), language)
-    for video, path in remaining.items():
-        if path in files_beside:
-            subtitles[video] = files_beside[path][0]
-        elif dataset.extract_subtitles and path.is_file():
-            subtitles[video] = Extracted(path)
-    return {video: Video(video.id, video.source, subtitles.get(video)) for video in videos}
-
-
-def _configured_subtitles(videos: list[Video], root: Path, language: str) -> dict[Video, Subtitles]:
-    """From `dataset.subtitles`: TVQA's one file for all videos, a subtitle file, or a folder of them."""
-    subtitles: dict[Video, Subtitles] = {}
-    if root.is_file() and root.suffix.lower() not in SUBTITLE_SUFFIXES:
-        lines_by_name = read_tvqa(root)
-        index = NameIndex(lines_by_name)
-        for video in videos:
-            name = index.find(video.id)
-            if name and lines_by_name[name]:
-                subtitles[video] = lines_by_name[name]
-    else:
-        files = SubtitleFiles(walk(root, SUBTITLE_SUFFIXES) if root.is_dir() else [root])
-        index = NameIndex(files.names())
-        for video in videos:
-            name = index.find(video.id)
-            choices = files.choose(name, language) if name else None
-            if choices:
-                subtitles[video] = choices[0]
-    if videos and not subtitles:
-        raise UserError(f"dataset.subtitles: {root} has none for the annotated videos, such as {videos[0].id}")
-    return subtitles

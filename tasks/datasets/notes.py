@@ -32,6 +32,10 @@ def late_moments(items: Sequence[Item], durations_s: Mapping[Video, float | None
     return _note(late, "moments start after their video ends, as when frames or milliseconds are given as seconds")
 
 
+def ignored_subtitles(files_with_causes: Sequence[str]) -> Iterator[str]:
+    return _note(files_with_causes, "subtitle files or tracks are left out")
+
+
 def _note(names: Iterable[str], problem: str) -> Iterator[str]:
     """One note that counts the names and lists the first five, or none if there are no names."""
     distinct = list(dict.fromkeys(names))

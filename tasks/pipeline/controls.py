@@ -83,7 +83,7 @@ def _common_changes(
     settings: Settings, workspace: Workspace, observer: Observer, trained: bool, generated: bool
 ) -> dict[str, Any]:
     """The overrides that leave out all work which the comparison does not need."""
-    data, dataset = load_dataset(settings), settings.dataset
+    data, dataset = load_dataset(settings, workspace=workspace), settings.dataset
     annotated = {item.split for item in with_true_moments(data.items)}
     splits = [split for split in ("val", "test") if split in annotated]
     if not splits:

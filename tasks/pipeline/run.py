@@ -58,7 +58,7 @@ class Pipeline:
         self.labels = {"kind": "pilot" if limit else kind, "study": study, "variant": variant, "name": name}
         self.config_id = manifest.config_id(settings)
         self.stages = {name: stage(settings, workspace) for name, stage in graph.STAGES.items()}
-        self.data = data or load_dataset(settings, "embed-videos" in needed, limit)
+        self.data = data or load_dataset(settings, "embed-videos" in needed, limit, workspace)
         self.opening_notes = list(self.data.notes)
         """What the user should know before the work starts."""
         if "train" in needed:

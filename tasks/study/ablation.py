@@ -54,7 +54,7 @@ class Ablation:
         self.seeds = seeds if settings.is_trained else 1
         self.variants = load_variants(settings)
         chosen = _chosen_variants(self.variants, names)
-        data = load_dataset(settings, True, None)
+        data = load_dataset(settings, workspace=workspace)
         timed_splits = {item.split for item in data.items if item.query.spans}
         self.split = choose_split(split, timed_splits.intersection(settings.evaluation.splits))
         self._has_subtitles = data.has_subtitles

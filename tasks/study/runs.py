@@ -136,7 +136,7 @@ class Runs:
         key = (settings.dataset, settings.evaluation, stages["embed-videos"].variant)
         if key not in self._data_ids:
             try:
-                data = load_dataset(settings, needs_videos=True, limit=None)
+                data = load_dataset(settings, workspace=stages["evaluate"].workspace)
             except UserError:
                 for run in candidates:
                     if run.settings.dataset == settings.dataset:

@@ -15,7 +15,7 @@ EXTRACTORS = {"speech": Transcribe, "text": ReadScreen}
 
 
 class DatasetSubtitles(ReadSubtitles):
-    """A video's subtitles are a file, cues in TVQA's format, or what `dataset.extract_subtitles` finds in it."""
+    """A video's subtitles are a file, the cues themselves, or what `dataset.extract_subtitles` finds in it."""
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)

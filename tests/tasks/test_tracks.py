@@ -1,5 +1,6 @@
 """Transcripts, on-screen text and the choice of subtitles, with the real models."""
 
+import shutil
 import subprocess
 
 import numpy as np
@@ -16,12 +17,13 @@ from mamba_vmr.tasks.tracks.read_screen import ReadScreen
 from mamba_vmr.tasks.tracks.read_subtitles import ReadSubtitles, ReadTrack
 from mamba_vmr.tasks.tracks.transcribe import Transcribe
 from PIL import Image, ImageDraw, ImageFont
-from support.projects import Project
+from support.projects import Project, computed
 from support.servers import program
 from support.subtitles import telemetry
 from support.videos import encode, ffmpeg
 
 PICTURE = ["-f", "lavfi", "-i", "testsrc=s=64x48:r=10"]
+SUBTITLES = "SELECT video_id, text, start_s, end_s FROM subtitles"
 TINY = "openai/whisper-tiny"
 
 
@@ -296,6 +298,57 @@ def test_a_transcript_of_format_1_is_used_and_its_failure_is_not(sentence, tmp_p
 
 
 # The pipeline
+
+
+def test_the_pipeline_chooses_and_moves_subtitles_as_a_library_does(tmp_path, workspace, monkeypatch):
+    (videos := tmp_path / "videos").mkdir()
+    plain = encode(tmp_path / "plain.mp4")
+    (inner := tmp_path / "inner.srt").write_text(write_subtitles([("In a track", 1, 2)], "srt"))
+    for name in ("track", "beaten"):
+        ffmpeg(
+            "-i",
+            plain,
+            "-i",
+            inner,
+            "-c",
+            "copy",
+            "-c:s",
+            "srt",
+            "-metadata:s:s",
+            "language=eng",
+            videos / f"{name}.mkv",
+        )
+    encode(videos / "timecode.mov", "-timecode", "00:59:58:05")
+    for name in ("hour", "frames", "nowhere", "none"):
+        shutil.copy(plain, videos / f"{name}.mp4")
+    for name, start_s in {"beaten.fr": 5, "timecode": 3600, "hour": 3603, "nowhere.en": 4000, "nowhere.de": 6}.items():
+        (videos / f"{name}.srt").write_text(write_subtitles([(name, start_s, start_s + 1)], "srt"))
+    (videos / "frames.sub").write_text("{20}{40}Counted")
+    expected = {
+        "beaten": ("In a track", 1, 2),
+        "frames": ("Counted", 2, 4),
+        "hour": ("hour", 3, 4),
+        "nowhere": ("nowhere.de", 6, 7),
+        "timecode": ("timecode", 1.5, 2.5),
+        "track": ("In a track", 1, 2),
+    }
+    (tmp_path / "val.txt").write_text("".join(f"{name} 1 2##a door opens\n" for name in [*expected, "none"]))
+    project = Project.create(tmp_path, val="val.txt", videos="videos")
+
+    (note,) = project.run(until="read-subtitles").notes
+    assert "nowhere.en.srt (its first cue is at 4000 s, but the video ends at 8 s)" in note
+    assert {video: tuple(line) for video, *line in project.sql(SUBTITLES)} == expected
+    for video in videos.glob("*.m[kop]?"):
+        assert chosen(video, workspace)[0] == ([expected[video.stem]] if video.stem in expected else None)
+
+    (videos / "nowhere.en.srt").unlink()
+    with monkeypatch.context() as patch:
+        project.run(until="read-subtitles")
+        patch.setattr("av.open", lambda *_, **__: pytest.fail("a video was opened again"))
+        assert computed(project.run(until="read-subtitles")) == {}
+    (videos / "hour.srt").write_text(write_subtitles([("Again", 7205, 7206)], "srt"))
+    project.run(until="read-subtitles")
+    assert ("hour", "Again", 5, 6) in project.sql(SUBTITLES)
 
 
 def test_the_pipeline_takes_both_tracks_as_subtitles(sentence, tmp_path):
