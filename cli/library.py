@@ -128,7 +128,7 @@ def transcript(
     lines = library.transcript(video)
     if not lines:
         raise UserError(f"no speech was found in {video}")
-    # Only a terminal needs escapes. In a file they would spoil the direction marks of Hebrew and Arabic.
+    # Only a terminal needs plain text. A file keeps the direction marks of Hebrew and Arabic.
     shown = plain if not out and sys.stdout.isatty() else str
     text = write_subtitles(((shown(line.text), line.start_s, line.end_s) for line in lines), format)
     if out:

@@ -8,12 +8,16 @@ from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 
-CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+DIRECTION_MARK = re.compile("[\u202a-\u202c\u2066-\u2069]")
+"""Subtitles in Hebrew and Arabic are full of these. Left in, one could turn the rest of the line around."""
+CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202d\u202e\ud800-\udfff]")
+"""These are shown as escapes. The two that override the direction serve to disguise a name."""
 
 
 def plain(value: object) -> str:
     """One line, with nothing that a terminal would act on."""
-    return CONTROL.sub(lambda match: " " if match[0] in "\n\t" else ascii(match[0])[1:-1], str(value))
+    text = DIRECTION_MARK.sub("", str(value))
+    return CONTROL.sub(lambda match: " " if match[0] in "\n\t" else ascii(match[0])[1:-1], text)
 
 
 def say(message: object) -> None:

@@ -5,6 +5,7 @@ This file decides the model's key and its examples. `loop.py` trains, and `start
 
 import dataclasses
 import functools
+import math
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -198,9 +199,14 @@ def _stored_examples(data: Dataset, upstream: Upstream, demand: Demand) -> tuple
     ready: dict[str, list[Example]] = {"train": [], "val": []}
     is_waiting = False
     videos = {video: VideoKeys.of(video, upstream) for video in data.videos}
+    durations_s = upstream["embed-videos"].column("duration_s")
     for item in data.items:
         if item.split in ready and item.video and item.status == "ok" and item.query.spans:
-            example = Example(QueryKeys.of(item, item.video, upstream), videos[item.video], item.query.valid_spans)
+            duration_s = durations_s.get(videos[item.video].features, math.inf)
+            spans_s = [(start_s, end_s) for start_s, end_s in item.query.valid_spans if start_s < duration_s]
+            if not spans_s:  # Clamped to the video, they would teach that its last instant is the answer.
+                continue
+            example = Example(QueryKeys.of(item, item.video, upstream), videos[item.video], spans_s)
             state = demand.ledger.state(*example.query, *example.video)
             if state is None:
                 ready[item.split].append(example)

@@ -4,6 +4,7 @@ import unicodedata
 
 import pytest
 from mamba_vmr.cli import library as commands
+from mamba_vmr.cli.output import plain
 from mamba_vmr.media.files import walk
 from mamba_vmr.media.subtitle_files import subtitles_beside
 from mamba_vmr.media.subtitles import read_subtitles, write_subtitles
@@ -18,6 +19,11 @@ def test_a_saved_transcript_keeps_its_direction_marks(footage, place, tmp_path, 
     assert read_subtitles(tmp_path / "saved.srt") == lines
     commands.transcript(footage / "red.mp4")
     assert lines[0][0] in capsys.readouterr().out
+
+
+def test_the_terminal_shows_no_direction_marks_and_escapes_what_could_deceive():
+    assert plain("\u202bשלום, עולם!\u202c \u2067مرحبا\u2069") == "שלום, עולם! مرحبا"
+    assert plain("film\u202e4pm.exe\x1b[2J") == "film\\u202e4pm.exe\\x1b[2J"
 
 
 def test_simplified_chinese_finds_traditional_subtitles(footage, place):

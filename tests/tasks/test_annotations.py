@@ -142,6 +142,17 @@ def test_a_name_that_fits_two_videos_is_refused():
         NameIndex(["a/twin.mp4", "b/twin.mp4"]).find("twin")
 
 
+def test_a_moment_after_its_videos_end_is_not_trained_on(built):
+    def spans():
+        (row,) = built.pipeline().bound["train"].rows.values()
+        return [example.spans_s for example in row.input.train]
+
+    before = spans()
+    built.edit_query("train", 0, relevant_windows=[[1, 2], [4500, 8750]])
+    built.edit_query("train", 1, relevant_windows=[[450, 875]])
+    assert spans() == [[(1, 2)], *before[2:]]
+
+
 def test_moments_after_their_videos_end_are_noted_once_the_durations_are_known(fresh):
     fresh.edit_query("train", 0, qid="ms", relevant_windows=[[1, 2], [4500, 8750]])
     fresh.edit_query("train", 1, relevant_windows=[[1, 875]])
