@@ -42,10 +42,11 @@ def _speed(stage: Transcribe, work: Path) -> None:
     reference = _words(" ".join(cues))
     samples = np.hstack(list(Sound(excerpt).samples(1, RATE))).mean(0)
     stock: Any = transformers.pipeline("automatic-speech-recognition", str(stage.model_folder()), device="cpu")
-    stage.read(real_data() / "talks/w3c_keyboard.mp4")
+    with mock.patch("mamba_vmr.model.encoders.speech.WINDOWS_BEFORE_TRIAL", 0):
+        stage.read(real_data() / "talks/w3c_keyboard.mp4")
     stock(samples[:RATE], generate_kwargs={"num_beams": 1})
     with mock.patch("mamba_vmr.model.encoders.speech.half_precision", lambda _: None):
-        plain = Whisper(stage.model_folder(), "cpu")
+        plain = Whisper(stage.model_folder(), "cpu", is_plain=True)
 
     def in_float32() -> str:
         with mock.patch.object(stage, "_transcriber", lambda: Transcriber(VoiceDetector(), lambda: plain, None)):
@@ -53,7 +54,7 @@ def _speed(stage: Transcribe, work: Path) -> None:
 
     runs: dict[str, Callable[[], str]] = {
         "ours": lambda: " ".join(stage.read(excerpt).texts),
-        "ours, without bfloat16": in_float32,
+        "ours, plain and without bfloat16": in_float32,
         "stock": lambda: stock(samples, return_timestamps=True)["text"],
         "stock, greedy": lambda: stock(samples, return_timestamps=True, generate_kwargs={"num_beams": 1})["text"],
     }

@@ -6,6 +6,7 @@ It needs Linux and an idle machine. `MAMBA_VMR_BENCHMARK_MINUTES` takes only the
 import math
 import os
 import resource
+import shutil
 import subprocess
 import tempfile
 import time
@@ -46,7 +47,12 @@ def index(program: str, videos: Path, workspace: Path, cores: int, *options: str
 
 def warm_up(program: str, workspace: Path) -> None:
     """What a machine does only once: it downloads and exports the models, and tries the engines."""
-    index(program, real_data() / "talks/w3c_keyboard.mp4", workspace, 2)
+    with tempfile.TemporaryDirectory(dir=workspace.parent) as name:
+        talks = real_data() / "talks"
+        shutil.copy(talks / "w3c_keyboard.mp4", name)
+        enough_speech = ["-i", talks / "graph_lecture.mp4", "-t", "150", "-vn", "-c", "copy", Path(name, "talk.mka")]
+        subprocess.run(["ffmpeg", "-v", "error", *enough_speech], check=True)
+        index(program, Path(name), workspace, 2)
 
 
 def hits(workspace: Path) -> list[tuple]:

@@ -29,8 +29,10 @@ from .containers import (
 )
 from .skipping import Plan, Wanted, skip_nothing, unless
 
+MEDIUM_PIXELS = 1280 * 528
+"""From here on, decoding takes about as long as encoding a frame a second."""
 LARGE_PIXELS = 1920 * 800
-"""From here on, decoding takes longer than encoding a frame a second."""
+"""From here on, it takes several times as long."""
 
 SEEK_BACK_S = (0, 2, 10, 60, 600)
 """A seek may land after the key frame that it should. It is then tried again, this much earlier."""
@@ -63,6 +65,7 @@ class Decoder:
 
         codec = self.stream.codec_context
         codec.thread_type = "AUTO"
+        self.is_small = codec.width * codec.height < MEDIUM_PIXELS
         self.is_large = codec.width * codec.height >= LARGE_PIXELS
         if not self.is_large:  # Threads cost a fifth more CPU time, which is lost where each core has a worker.
             codec.thread_count = platform.threads_set_by_user() or 0

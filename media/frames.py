@@ -18,7 +18,7 @@ from .decoding import Decoder, Frame
 from .files import FRAME_SUFFIXES
 from .pictures import Painter, Prepare, read_picture
 from .shots import CONTEXT_S, with_cuts
-from .skipping import between_cuts
+from .skipping import Plan, between_cuts
 
 LARGE_SIDE = 512
 """Sampling by shots lets FFmpeg scale a frame's short side down to this, which is quicker than the encoder's way."""
@@ -62,7 +62,7 @@ def sample_video(
         decoder = Decoder(container)
         if by_shots:
             painter = Painter(LARGE_SIDE)
-            plan = between_cuts(clip_seconds) if decoder.is_large else None
+            plan = _plan_for_shots(decoder, clip_seconds)
             frames = with_cuts(decoder.frames(max(0.0, from_s - clip_seconds - CONTEXT_S), plan=plan))
         else:
             painter = Painter()
@@ -79,6 +79,13 @@ def sample_video(
             damaged_s = tuple(time_s for time_s in decoder.damaged_until(until_s) if time_s > choice.start_s)
             shortfall = None if following else decoder.shortfall()
             yield Sample(picture, choice.at_s, choice.start_s, until_s, choice.cut, damaged_s, shortfall)
+
+
+def _plan_for_shots(decoder: Decoder, clip_seconds: float) -> Plan | None:
+    """The larger the frames, the more are skipped. Only large ones may have key frames stand for their clips."""
+    if decoder.is_large:
+        return between_cuts(clip_seconds)
+    return None if decoder.is_small else between_cuts(every_s=0)
 
 
 def _choose(frames: Iterator[Frame], decoder: Decoder, clip_seconds: float) -> Iterator[_Choice]:

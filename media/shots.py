@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import math
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -12,8 +13,17 @@ from .decoding import Frame
 
 HEIGHT = 32
 WIDTH = 48
+PIXELS = HEIGHT * WIDTH
 BLOCK = 8
 """The side of the squares of a thumbnail that are matched on their own, to allow for motion."""
+REACH_DOWN = 4
+REACH_ACROSS = 6
+"""How far a block is moved either way."""
+
+RED_BINS = ((np.arange(256) - 92) // 8).clip(0, 7)
+BLUE_BINS = 8 * RED_BINS
+LUMA_BINS = 64 * (np.arange(256) // 32)
+"""For each level. Their sum is a pixel's place in the histogram of colours."""
 
 BLANK = 12
 """A thumbnail shows nothing if its levels, out of 255, are no further apart."""
@@ -38,13 +48,13 @@ class Appearance(NamedTuple):
     shapes: np.ndarray
     """The thumbnail without its brightness and contrast: (3, HEIGHT, WIDTH)."""
     colours: np.ndarray
-    """A histogram with 8 levels for each of Y, U and V."""
+    """A histogram of pixel counts, with 8 levels for each of Y, U and V."""
 
 
 class Thumbnail:
     def __init__(self, time_s: float, yuv: np.ndarray, previous: "Thumbnail | None") -> None:
         self.time_s = time_s
-        self.contrast = int(np.ptp(yuv[0]))
+        self.contrast = int(yuv[0].max() - yuv[0].min())
         self.is_blank = self.contrast <= BLANK
         self.appearance = _appearance(yuv)
         self._previous = previous.appearance if previous else None  # Not `previous`, which would keep all frames.
@@ -56,29 +66,40 @@ class Thumbnail:
 
     def may_be_cut(self) -> bool:
         """Most frames are alike even without allowing for motion, which is what takes time."""
-        return self._previous is not None and _difference(self.appearance, self._previous, reach=0) > STILL_THRESHOLD
+        return self._previous is not None and _unmoved_difference(self.appearance, self._previous) > STILL_THRESHOLD
 
 
 def _appearance(yuv: np.ndarray) -> Appearance:
-    centred = yuv - yuv.mean((1, 2), np.float32, keepdims=True)
-    shapes = centred / (centred[0].std() + 4)
-    luma = (yuv[0] >> 5).astype(np.intp)
-    blue, red = ((yuv[1:].astype(np.intp) - 92) // 8).clip(0, 7)
-    colours = np.bincount((64 * luma + 8 * blue + red).ravel(), minlength=512) / luma.size
-    return Appearance(shapes, colours)
+    """It runs for every frame, and NumPy's `mean` and `std` would take most of the time."""
+    levels = yuv.reshape(3, PIXELS)
+    shapes = levels.astype(np.float32)
+    shapes -= shapes.sum(1, keepdims=True) / PIXELS
+    deviation = math.sqrt(shapes[0] @ shapes[0] / PIXELS)
+    shapes /= deviation + 4
+    bins = LUMA_BINS.take(levels[0]) + BLUE_BINS.take(levels[1]) + RED_BINS.take(levels[2])
+    return Appearance(shapes.reshape(yuv.shape), np.bincount(bins, minlength=512))
 
 
-def _difference(one: Appearance, other: Appearance, reach: int = 2) -> float:
+def _difference(one: Appearance, other: Appearance) -> float:
     """About 1 between unrelated pictures. Half is for the colours, half for what moving blocks leaves unmatched."""
-    shifted = other.shapes
-    if reach:
-        padded = np.pad(other.shapes, ((0, 0), (2 * reach, 2 * reach), (3 * reach, 3 * reach)), "edge")
-        shifted = np.lib.stride_tricks.sliding_window_view(padded, (HEIGHT, WIDTH), (1, 2))
-    errors = np.abs(shifted.reshape(3, -1, HEIGHT, WIDTH) - one.shapes[:, None]).sum(0)  # (shifts, HEIGHT, WIDTH)
-    block_errors = errors.reshape(-1, HEIGHT // BLOCK, BLOCK, WIDTH // BLOCK, BLOCK).sum(2).sum(3)
-    shape_difference = (block_errors.min(0) / BLOCK**2).mean()
-    colour_difference = np.abs(other.colours - one.colours).sum() / 2
-    return float(shape_difference + colour_difference) / 2
+    padded = np.pad(other.shapes, ((0, 0), (REACH_DOWN, REACH_DOWN), (REACH_ACROSS, REACH_ACROSS)), "edge")
+    shifted = np.lib.stride_tricks.sliding_window_view(padded, (HEIGHT, WIDTH), (1, 2))
+    errors = shifted.copy().reshape(3, -1, PIXELS)  # (3, shifts, PIXELS)
+    errors -= one.shapes.reshape(3, 1, PIXELS)
+    np.abs(errors, out=errors)
+    column_errors = errors.sum(0).reshape(-1, BLOCK, WIDTH).sum(1)
+    block_errors = column_errors.reshape(-1, BLOCK) @ np.ones(BLOCK, np.float32)
+    least_errors = block_errors.reshape(-1, PIXELS // BLOCK**2).min(0)
+    return (float(least_errors.sum()) / PIXELS + _colour_difference(one, other)) / 2
+
+
+def _unmoved_difference(one: Appearance, other: Appearance) -> float:
+    """What `_difference` is at most."""
+    return (float(np.abs(one.shapes - other.shapes).sum()) / PIXELS + _colour_difference(one, other)) / 2
+
+
+def _colour_difference(one: Appearance, other: Appearance) -> float:
+    return int(np.abs(one.colours - other.colours).sum()) / PIXELS / 2
 
 
 def with_cuts(frames: Iterable[Frame]) -> Iterator[Frame]:

@@ -8,27 +8,26 @@ import torch
 from .graphs import import_openvino
 
 FEW_TOKENS = 128
-"""Pictures with fewer tokens go in batches, or the products would wait for their weights to come from memory."""
+"""Inputs with fewer tokens go in batches, or the products would wait for their weights to come from memory."""
 BATCH_SIZE = 8
 
 
-def to_graph(model: torch.nn.Module, height: int, width: int) -> Any:
-    """`model` takes bytes: (pictures, height, width, 3)."""
+def to_graph(model: torch.nn.Module, example: torch.Tensor) -> Any:
+    """`example` is a batch of inputs. With only one in it, a model may be traced in a way that fits no other size."""
     openvino = import_openvino()
     from openvino.frontend.pytorch.ts_decoder import TorchScriptPythonDecoder
     from openvino.passes import ConstantFolding, Manager
 
     with torch.no_grad():
-        example = (torch.zeros(2, height, width, 3, dtype=torch.uint8),)
-        decoder = TorchScriptPythonDecoder(model.eval(), example_input=example, trace_kwargs={"check_trace": False})
+        decoder = TorchScriptPythonDecoder(model.eval(), example_input=(example,), trace_kwargs={"check_trace": False})
     frontend = openvino.frontend.FrontEndManager().load_by_framework("pytorch")
     graph = frontend.convert(frontend.load(decoder))
 
-    graph.reshape([1, height, width, 3])
+    graph.reshape([1, *example.shape[1:]])
     products = [node for node in graph.get_ops() if node.get_type_name() == "MatMul"]
     tokens = max((node.get_output_partial_shape(0)[-2].get_min_length() for node in products), default=FEW_TOKENS)
     if tokens < FEW_TOKENS:
-        graph.reshape([BATCH_SIZE, height, width, 3])
+        graph.reshape([BATCH_SIZE, *example.shape[1:]])
     passes = Manager()
     passes.register_pass(ConstantFolding())  # Weights that the model splits become constants.
     passes.run_passes(graph)

@@ -17,6 +17,7 @@ import numpy as np
 
 from ...base.errors import first_line
 from .graphs import Graph, processor
+from .hub import changed_ns
 
 log = logging.getLogger("mamba_vmr.engines")
 
@@ -30,9 +31,12 @@ Run = Callable[[np.ndarray], np.ndarray]
 class Engine:
     """The graph that won its trial, or else `plain`. The trial is held once for each model and kind of processor."""
 
-    def __init__(self, plain: Run, name: str, trial: list[str], state: object) -> None:
+    def __init__(self, plain: Run, name: str, trial: list[str], state: object, calls_before_trial: int = 0) -> None:
         """`trial` is a name in `trials.TRIALS` and its arguments. `state` changes when the model's files do."""
         self._plain = plain
+        self._trial = trial
+        self._calls_before_trial = calls_before_trial
+        self._calls = 0
         self._graph: Graph | None = None
         self.chosen: str | None = None
         """The name of the graph in use."""
@@ -40,22 +44,36 @@ class Engine:
             self.folder = _folder(name, [TRIAL_VERSION, trial, state, processor()])
         except (ImportError, RuntimeError) as error:
             log.warning("OpenVINO cannot start (%s), so indexing is slower", first_line(error))
+            self._is_trial_due = False
             return
-        verdict = read_verdict(self.folder) or _hold_trial(self.folder, trial)
-        self.chosen = verdict.get("chosen")
-        if self.chosen:
-            self._graph = Graph(self.folder / f"{self.chosen}.xml")
+        verdict = read_verdict(self.folder)
+        self._is_trial_due = not verdict
+        self._choose(verdict.get("chosen"))
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
+        if self._is_trial_due and self._calls >= self._calls_before_trial:
+            self._is_trial_due = False
+            self._choose(_hold_trial(self.folder, self._trial).get("chosen"))
+        self._calls += 1
         if self._graph:
             try:
                 return self._graph(inputs)
             except RuntimeError as error:
                 log.warning("the graph in %s fails (%s), and will be made again", self.folder, first_line(error))
-                self._graph = self.chosen = None
+                self._choose(None)
                 with contextlib.suppress(OSError):
                     (self.folder / VERDICT).unlink()
         return self._plain(inputs)
+
+    def _choose(self, name: str | None) -> None:
+        self.chosen = name
+        self._graph = Graph(self.folder / f"{name}.xml") if name else None
+
+
+def files_state(folder: Path) -> list[tuple[str, int]]:
+    """Of the files that define a model."""
+    files = (file for pattern in ("*config.json", "*.safetensors", "*.bin", "*.pth") for file in folder.glob(pattern))
+    return sorted((file.name, changed_ns(file)) for file in files)
 
 
 def _folder(name: str, identity: object) -> Path:

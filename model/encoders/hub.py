@@ -45,6 +45,12 @@ class Model:
             return Path(snapshot_download(self.name, **wanted))
 
 
+def changed_ns(file: Path) -> int:
+    """On Windows `st_ctime` is when the file was created, and only `st_mtime` shows an edit."""
+    stat = file.stat()
+    return max(stat.st_ctime_ns, stat.st_mtime_ns)
+
+
 def current_commit(name: str, revision: str) -> str:
     """The commit that `revision` named when this machine last asked the hub, which it asks only if it never has."""
     from huggingface_hub import errors, resolve_revision

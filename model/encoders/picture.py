@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from ...base.errors import UserError
-from .engines import Engine
+from .engines import Engine, files_state
 from .framing import Framing
 from .hub import Model
 from .texts import TextEncoder
@@ -60,11 +60,10 @@ class PictureEncoder(TextEncoder):
         return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
     def engine(self, precision: Precision) -> Engine:
-        """The first call on a machine holds its trial."""
         if precision not in self._engines:
             trial = ["picture_encoder", str(self.folder.resolve()), precision]
             name = f"{Path(self.model.name).name}-{precision}"
-            self._engines[precision] = Engine(self.embed_images, name, trial, state=self.export_folder.name)
+            self._engines[precision] = Engine(self.embed_images, name, trial, files_state(self.folder))
         return self._engines[precision]
 
     @functools.cached_property

@@ -64,6 +64,7 @@ class TextModels:
 
     def __init__(self, threads: int, is_plain: bool = False) -> None:
         """Unless `is_plain`, a faster engine may run the detector, which takes most of the time."""
+        cv2.setNumThreads(threads)
         self._detector, self._recognizer = load_rapidocr(threads)
         if not is_plain:
             version = importlib.metadata.version("rapidocr")

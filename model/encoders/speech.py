@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from ...base.errors import UserError
+from .engines import Engine, Run, files_state
 from .towers import half_precision
 from .voice import RATE
 
@@ -22,6 +23,9 @@ TOKENS_A_SECOND = 14
 
 MOST_TOKENS = 440
 """The decoder has 448 positions, and the prompt takes some."""
+
+WINDOWS_BEFORE_TRIAL = 4
+"""So little speech would not repay the trial of a faster engine."""
 
 SURE_LANGUAGE = 0.8
 """The probability above which a window's own language is trusted."""
@@ -44,13 +48,18 @@ class Word(NamedTuple):
 class Whisper:
     """Greedy decoding of a batch. transformers' `generate` can time words only by keeping every attention map."""
 
-    def __init__(self, folder: Path, device: str) -> None:
+    def __init__(self, folder: Path, device: str, is_plain: bool = False) -> None:
+        """Unless `is_plain`, a faster engine may run its encoder on a CPU."""
         import transformers
 
         transformers.utils.logging.disable_progress_bar()
         transformers.utils.logging.set_verbosity_error()
         model_class: Any = transformers.WhisperForConditionalGeneration
         self._model = model_class.from_pretrained(folder, dtype=half_precision(device) or torch.float32).to(device)
+        self._encode: Run = SoundEncoder(self._model.model.encoder).run
+        if device == "cpu" and not is_plain:
+            trial = ["speech_encoder", str(folder.resolve())]
+            self._encode = Engine(self._encode, "whisper", trial, files_state(folder), WINDOWS_BEFORE_TRIAL)
         self._processor: Any = transformers.WhisperProcessor.from_pretrained(folder)
         self._config = self._model.generation_config
         self.languages = {name[2:-2]: token for name, token in getattr(self._config, "lang_to_id", {}).items()}
@@ -64,8 +73,10 @@ class Whisper:
 
         Without a `language`, each window's is detected. Where that is unsure, the recording's `votes` so far decide.
         """
-        features = self._processor(list(windows), sampling_rate=RATE, return_tensors="pt").input_features
-        decoder = _Decoder(self._model, features)
+        features = self._processor(list(windows), sampling_rate=RATE, return_tensors="np").input_features
+        self._model.set_attn_implementation("sdpa")
+        sound = np.concatenate([self._encode(window[None]) for window in features])
+        decoder = _Decoder(self._model, sound)
         language_logits, _ = decoder.advance(self._config.decoder_start_token_id)
         if self.languages:
             if language:
@@ -145,14 +156,27 @@ class Whisper:
         return words
 
 
+class SoundEncoder(torch.nn.Module):
+    """From spectrograms, (windows, bands, times), to what the decoder attends to: (windows, steps, width)."""
+
+    def __init__(self, encoder: Any) -> None:
+        super().__init__()
+        self.encoder = encoder
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        return self.encoder(features)[0]
+
+    @torch.no_grad()
+    def run(self, features: np.ndarray) -> np.ndarray:
+        return self(torch.tensor(features, dtype=self.encoder.dtype, device=self.encoder.device)).float().cpu().numpy()
+
+
 class _Decoder:
     """Whisper's decoder over a batch of windows, a token at a time."""
 
-    def __init__(self, model: Any, features: torch.Tensor) -> None:
+    def __init__(self, model: Any, sound: np.ndarray) -> None:
         self._model = model
-        model.set_attn_implementation("sdpa")
-        features = features.to(model.device, model.dtype)
-        self._sound = torch.cat([model.model.encoder(window[None])[0] for window in features])
+        self._sound = torch.tensor(sound, dtype=model.dtype, device=model.device)
         model.set_attn_implementation("eager")  # It gives the attention, and is up to ten times faster for one token.
         self._cache = None
 

@@ -17,7 +17,7 @@ import numpy as np
 from filelock import FileLock
 
 from .exported import Exported, is_settled, lock_file
-from .hub import Model
+from .hub import Model, changed_ns
 
 EXPORT_VERSION = 1
 FEW_TEXTS = 32
@@ -87,7 +87,7 @@ class TextEncoder:
         else:
             source, files = self.folder.resolve(), sorted(file for file in self.folder.rglob("*") if file.is_file())
         name = f"{Path(self.model.name).name}-{_short_hash([type(self).__name__, source])}"
-        state = [EXPORT_VERSION, self.model.commit, [(file.name, _changed_ns(file)) for file in files]]
+        state = [EXPORT_VERSION, self.model.commit, [(file.name, changed_ns(file)) for file in files]]
         return Path(constants.HF_ASSETS_CACHE, "mamba-vmr", name, _short_hash(state))
 
     def _can_lock_export(self) -> bool:
@@ -119,12 +119,6 @@ def _wait_for_export(exporter: subprocess.Popen, name: str) -> None:
         exporter.wait()
     except KeyboardInterrupt:
         exporter.terminate()
-
-
-def _changed_ns(file: Path) -> int:
-    """On Windows `st_ctime` is when the file was created, and only `st_mtime` shows an edit."""
-    stat = file.stat()
-    return max(stat.st_ctime_ns, stat.st_mtime_ns)
 
 
 def _short_hash(content: object) -> str:

@@ -1,6 +1,7 @@
 """Tries graphs of a model against its library, for `Engine`: `python -m ...trials FOLDER TRIAL ARGUMENT...`."""
 
 import contextlib
+import copy
 import json
 import math
 import sys
@@ -108,12 +109,33 @@ def picture_encoder(model_folder: str, precision: str) -> Trial:
 
     encoder = PictureEncoder(Model(model_folder))
     in_float32 = PictureEncoder(encoder.model).loaded.pictures
-    graphs = {"float": to_graph(in_float32, encoder.prepare.height, encoder.prepare.width)}
+    black = torch.zeros(2, encoder.prepare.height, encoder.prepare.width, 3, dtype=torch.uint8)
+    graphs = {"float": to_graph(in_float32, black)}
     if precision == "int8":
         graphs["int8"] = with_int8_weights(graphs["float"])
     batch_size = graphs["float"].input().shape[0]
     pictures = np.stack([encoder.prepare(picture) for picture in trial_pictures(max(3, batch_size))])
     return Trial(pictures, in_float32(torch.tensor(pictures)).numpy(), encoder.embed_images, graphs)
+
+
+def speech_encoder(model_folder: str) -> Trial:
+    """On a rising tone in noise."""
+    import torch
+    import transformers
+
+    from .conversion import to_graph
+    from .speech import SoundEncoder
+    from .towers import half_precision
+    from .voice import RATE
+
+    times_s = np.arange(20 * RATE) / RATE
+    sound = 0.3 * np.sin(500 * times_s**2) + np.random.default_rng(0).normal(0, 0.02, len(times_s))
+    extractor: Any = transformers.WhisperFeatureExtractor.from_pretrained(model_folder)
+    features = extractor(sound, sampling_rate=RATE, return_tensors="pt").input_features
+    in_float32 = SoundEncoder(transformers.WhisperModel.from_pretrained(model_folder, dtype=torch.float32).encoder)
+    plain = copy.deepcopy(in_float32).to(half_precision("cpu") or torch.float32)
+    inputs = features.numpy()
+    return Trial(inputs, in_float32.run(inputs), plain.run, {"float": to_graph(in_float32, features)})
 
 
 def text_detector() -> Trial:
@@ -126,7 +148,9 @@ def text_detector() -> Trial:
     return Trial(pictures, detector.session(pictures), detector.session, {"float": graph})
 
 
-TRIALS: dict[str, Callable[..., Trial]] = {"picture_encoder": picture_encoder, "text_detector": text_detector}
+TRIALS: dict[str, Callable[..., Trial]] = {
+    trial.__name__: trial for trial in (picture_encoder, speech_encoder, text_detector)
+}
 
 
 def main(folder: Path, name: str, arguments: list[str]) -> None:

@@ -9,6 +9,8 @@ FRAME = 512
 """The samples that share one verdict: 32 ms."""
 STRETCH_S = 128
 """The sound that is judged, and then transcribed, in one batch: a whole number of frames."""
+FADING_FRAMES = 32
+"""The model has noticed silence well within this many."""
 
 
 class VoiceDetector:
@@ -24,7 +26,9 @@ class VoiceDetector:
 
     def voiced(self, frames: np.ndarray) -> np.ndarray:
         """Which of `frames`, (count, FRAME), hold a voice. Clicks and the shortest pauses are smoothed away."""
-        probabilities = self._model.audio_forward(frames.ravel())
+        # A short video's stretch is mostly padding.
+        end = np.flatnonzero(frames.any(1)).max(initial=0) + FADING_FRAMES
+        probabilities = self._model.audio_forward(frames[:end].ravel())
         voiced = np.zeros(len(frames), bool)
         for span in self._spans(probabilities.tolist(), speech_pad_ms=0):
             span_frames = slice(span["start"] // FRAME, span["end"] // FRAME)

@@ -1,5 +1,6 @@
 """A video's transcript."""
 
+import functools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -70,10 +71,12 @@ class Transcribe(LinesStage):
         from ...model.encoders.voice import VoiceDetector
 
         name, device = self.settings.encoder.speech_model, devices.device(self.settings)
+        is_plain = self.settings.run.engine == "plain"
 
         def load() -> Whisper:
             with fetching(name):
-                return Whisper(self.model_folder(), device)
+                return Whisper(self.model_folder(), device, is_plain)
 
         detector = residents.resident(residents.LIGHT, "voice", VoiceDetector)
-        return Transcriber(detector, lambda: residents.resident(residents.LIGHT, (name, device), load), self._language)
+        whisper = functools.partial(residents.resident, residents.LIGHT, (name, device, is_plain), load)
+        return Transcriber(detector, whisper, self._language)

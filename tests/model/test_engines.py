@@ -2,13 +2,15 @@ import json
 import os
 import subprocess
 import sys
+from collections import Counter
 
 import av
 import numpy as np
 import open_clip
 import pytest
 import torch
-from mamba_vmr.model.encoders import engines, trials
+from mamba_vmr.media.sound import Sound
+from mamba_vmr.model.encoders import engines, speech, trials
 from mamba_vmr.model.encoders.conversion import to_graph, with_int8_weights
 from mamba_vmr.model.encoders.engines import VERDICT, Engine, read_verdict
 from mamba_vmr.model.encoders.graphs import Graph, import_openvino
@@ -20,6 +22,7 @@ from mamba_vmr.tasks.video.embed import embed_video
 from support.footage import ball
 
 PICTURES = np.random.default_rng(0).integers(0, 256, (11, 8, 16, 3), np.uint8)
+EXAMPLE = torch.tensor(PICTURES[:2])
 
 
 class Layer(torch.nn.Module):
@@ -47,7 +50,7 @@ def verdict_of(tmp_path, monkeypatch):
 
 
 def test_the_fastest_graph_that_is_right_is_kept_and_runs_any_number_of_pictures(verdict_of, tmp_path):
-    graph = to_graph(Layer(), 8, 16)
+    graph = to_graph(Layer(), EXAMPLE)
     verdict = verdict_of({"float": graph, "int8": with_int8_weights(graph)}, plain=3, float=2, int8=1)
     assert verdict["chosen"] == "int8" and {file.stem for file in tmp_path.iterdir()} == {"int8"}
     assert (tmp_path / "int8.bin").stat().st_size < 1.2 * Layer().linear.weight.numel()
@@ -57,17 +60,17 @@ def test_the_fastest_graph_that_is_right_is_kept_and_runs_any_number_of_pictures
 
 
 def test_a_graph_that_is_wrong_cannot_run_or_is_slower_loses(verdict_of, tmp_path):
-    right, wrong = to_graph(Layer(), 8, 16), to_graph(Layer(seed=1), 8, 16)
+    right, wrong = to_graph(Layer(), EXAMPLE), to_graph(Layer(seed=1), EXAMPLE)
     assert verdict_of({"float": right, "int8": wrong}, plain=3, float=2, int8=1)["chosen"] == "float"
     assert verdict_of({"float": right}, plain=1, float=2)["chosen"] is None
-    verdict = verdict_of({"float": to_graph(Layer(), 16, 8)}, plain=2, float=1)
+    verdict = verdict_of({"float": to_graph(Layer(), EXAMPLE.transpose(1, 2))}, plain=2, float=1)
     assert verdict["chosen"] is None and "shape" in verdict["errors"]["float"]
     assert not list(tmp_path.iterdir())
 
 
 def test_a_damaged_graph_gives_way_to_the_plain_path_and_is_made_again(verdict_of, tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(engines, "_folder", lambda *_: tmp_path)
-    (tmp_path / VERDICT).write_text(json.dumps(verdict_of({"float": to_graph(Layer(), 8, 16)}, plain=2, float=1)))
+    (tmp_path / VERDICT).write_text(json.dumps(verdict_of({"float": to_graph(Layer(), EXAMPLE)}, plain=2, float=1)))
     (tmp_path / "float.bin").write_bytes(b"cut")
     engine = Engine(Layer().run, "layer", ["unused"], None)
     assert engine.chosen == "float"
@@ -85,9 +88,6 @@ def test_the_plain_path_serves_where_no_trial_can_be_held_or_openvino_is_broken(
 
 def test_siglip_2_in_int8_agrees_with_open_clip_on_real_frames(data):
     encoder = PictureEncoder(pinned(None, "timm/ViT-B-16-SigLIP2"))
-    verdict = read_verdict(encoder.engine("int8").folder)
-    assert not verdict["errors"] and verdict["cpu_seconds"].keys() == {"plain", "float", "int8"}
-
     model, _, preprocess = open_clip.create_model_and_transforms(f"local-dir:{encoder.folder}")
     frames = []
     for name in ("t03", "t17", "t44"):
@@ -98,6 +98,30 @@ def test_siglip_2_in_int8_agrees_with_open_clip_on_real_frames(data):
         expected = model.eval().encode_image(torch.stack([preprocess(frame) for frame in frames]), normalize=True)
     found = encoder.embed_images(np.stack([encoder.prepare(frame) for frame in frames]), "int8")
     assert (found * expected.numpy()).sum(1) == pytest.approx(1, abs=0.01)
+    assert read_verdict(encoder.engine("int8").folder)["cpu_seconds"].keys() == {"plain", "float", "int8"}
+
+
+def test_a_trial_waits_until_there_has_been_enough_work_and_is_held_once(tmp_path, monkeypatch):
+    held = []
+    monkeypatch.setattr(engines, "_folder", lambda *_: tmp_path)
+    monkeypatch.setattr(engines, "_hold_trial", lambda *_: held.append(call) or {})
+    engine = Engine(np.negative, "layer", ["unused"], None, calls_before_trial=2)
+    for call in range(5):
+        assert engine(np.array(call)) == -call
+    assert held == [2]
+
+
+def test_whisper_hears_the_same_words_with_its_encoder_as_a_graph(data, monkeypatch):
+    monkeypatch.setattr(speech, "WINDOWS_BEFORE_TRIAL", 0)
+    folder = pinned(None, "openai/whisper-base").folder(
+        "config.json", "*.json", "*.txt", weights=["model*.safetensors"]
+    )
+    narration = np.hstack(list(Sound(data / "talks/w3c_keyboard.mp4").samples(1, 16000))).mean(0)
+    fast, plain = speech.Whisper(folder, "cpu"), speech.Whisper(folder, "cpu", is_plain=True)
+    (found,), (expected,) = (whisper.hear([narration], "en", Counter()) for whisper in (fast, plain))
+    assert [word.text for word in found] == [word.text for word in expected] and len(found) > 15
+    assert [word.start_s for word in found] == pytest.approx([word.start_s for word in expected], abs=0.1)
+    assert read_verdict(fast._encode.folder)["cpu_seconds"].keys() == {"plain", "float"}
 
 
 @pytest.mark.parametrize(
@@ -114,7 +138,7 @@ def test_only_sampling_by_shots_may_run_in_int8(tmp_path, sampling, engine, prec
 
 
 def test_a_graph_follows_the_threads_that_its_worker_is_given(tmp_path, monkeypatch):
-    import_openvino().save_model(to_graph(Layer(), 8, 16), tmp_path / "layer.xml")
+    import_openvino().save_model(to_graph(Layer(), EXAMPLE), tmp_path / "layer.xml")
     graph = Graph(tmp_path / "layer.xml")
     for threads in (1, 2):
         monkeypatch.setenv("OMP_NUM_THREADS", str(threads))
@@ -128,8 +152,8 @@ import numpy, torch
 from mamba_vmr.model.encoders import conversion, trials
 
 sys.addaudithook(lambda event, _: event.startswith("socket.") and print(event))
-graph = conversion.with_int8_weights(conversion.to_graph(torch.nn.Flatten(), 2, 2))
-pictures = numpy.ones((1, 2, 2, 3), numpy.uint8)
+pictures = numpy.ones((2, 2, 2, 3), numpy.uint8)
+graph = conversion.with_int8_weights(conversion.to_graph(torch.nn.Flatten(), torch.tensor(pictures)))
 verdict = trials.judge(trials.Trial(pictures, pictures, numpy.copy, {"int8": graph}), Path.home())
 print(round(verdict["least_cosine"]["int8"]))
 """
