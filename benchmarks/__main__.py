@@ -11,6 +11,7 @@ NAMES = [
     "priors",
     "model",
     "features",
+    "embedding",
     "pictures",
     "subtitles",
     "transcription",

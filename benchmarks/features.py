@@ -1,4 +1,4 @@
-"""Videos and texts to vectors, against open_clip used the stock way, and the cost of the training input."""
+"""A first search, and texts to vectors, against open_clip used the stock way, and the cost of the training input."""
 
 import json
 import sys
@@ -15,29 +15,15 @@ from .measure import COMMAND, process, real_data, report, seconds
 
 def main(work: Path) -> None:
     from mamba_vmr.tasks.engine.encoders import picture_encoder
-    from mamba_vmr.tasks.video.embed import embed_video
 
     from .inputs import dataset, film
 
-    settings, stock = dataset("reels"), Stock()
-    clip = picture_encoder(settings)
-    list(embed_video(film(work, 240, 10), clip, settings))
-    for height, length_s in ((240, 10), (720, 10), (240, 300), (720, 300)):
-        video, found, repeats = film(work, height, length_s), {}, 3 if length_s < 60 else 1
-        runs = {
-            "ours": lambda v: np.concatenate([piece["vectors"] for _, piece in embed_video(v, clip, settings)]),
-            "pyav": stock.with_pyav,
-            "decord": stock.with_decord,
-        }
-        took = {n: seconds(lambda: found.update({n: run(video)}), repeats, False) for n, run in runs.items()}  # noqa: B023
-        cosine = (found["ours"][:length_s] * found["pyav"][:length_s]).sum(1).min()
-        ratio = min(took["pyav"], took["decord"]) / took["ours"]
-        report(f"{length_s} s of {height}p, in seconds", **took, ratio=ratio, least_cosine=f"{cosine:.4f}")
-
+    stock, found = Stock(), {}
+    clip = picture_encoder(dataset("reels"))
     video = film(work, 720, 600)
     with tempfile.TemporaryDirectory() as empty:
         ours, _ = process(COMMAND, "search", "a robot", video, "--workspace", empty)
-    baseline, _ = process(sys.executable, "-m", __name__, video, "with_" + min(["pyav", "decord"], key=took.get))
+    baseline = min(process(sys.executable, "-m", __name__, video, f"with_{name}")[0] for name in ("pyav", "decord"))
     report("a first search of 600 s of 720p, in seconds", ours=ours, stock_script=baseline, ratio=baseline / ours)
 
     lines = (real_data() / "tvr/tvr_val_release.jsonl").read_text().splitlines()[:512]

@@ -10,8 +10,8 @@ import numpy as np
 from ...base import platform
 
 INT8_GROUP = 128
-"""Before a product with int8 weights, this many activations share a scale. With one for a whole row, the cosine to
-float32 is 0.95, because a few channels are far larger than the rest."""
+"""Before a product with int8 weights, this many activations share a scale. A few channels are far larger than the
+rest, and would set the scale of a whole row."""
 
 
 def import_openvino() -> Any:
@@ -48,13 +48,14 @@ class Graph:
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
         """Any number of inputs. A graph with a fixed batch size, which is quicker, gets zeros to fill its last."""
         compiled = self._compile()
+        request = compiled.create_infer_request()  # The model's own one would serve only one thread.
         dimension = compiled.input().get_partial_shape()[0]
         if dimension.is_dynamic:
-            return compiled(inputs)[0]
+            return request.infer(inputs)[0]
         batch_size = dimension.get_length()
         zeros = np.zeros((-len(inputs) % batch_size, *inputs.shape[1:]), inputs.dtype)
         batches = np.concatenate([inputs, zeros]).reshape(-1, batch_size, *inputs.shape[1:])
-        return np.concatenate([compiled(batch)[0] for batch in batches])[: len(inputs)]
+        return np.concatenate([request.infer(batch)[0] for batch in batches])[: len(inputs)]
 
     def _compile(self) -> Any:
         """A worker's share of the cores changes, and a compiled graph's threads cannot."""

@@ -42,7 +42,7 @@ class Track:
 TRACKS = {
     track.name: track
     for track in (
-        Track(PICTURE, "Picture", "Seen", EmbedVideos, matching=None, core_minutes_an_hour=6),
+        Track(PICTURE, "Picture", "Seen", EmbedVideos, matching=None, core_minutes_an_hour=4),
         Track(
             "speech",
             "Speech",

@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import av
 import numpy as np
@@ -20,6 +21,8 @@ from mamba_vmr.tasks.engine.models import pinned
 from mamba_vmr.tasks.engine.settings import Settings
 from mamba_vmr.tasks.video.embed import embed_video
 from support.footage import ball
+
+pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.trace")
 
 PICTURES = np.random.default_rng(0).integers(0, 256, (11, 8, 16, 3), np.uint8)
 EXAMPLE = torch.tensor(PICTURES[:2])
@@ -135,6 +138,14 @@ def test_only_sampling_by_shots_may_run_in_int8(tmp_path, sampling, engine, prec
     (tmp_path / "ball.mp4").write_bytes(ball("red"))
     list(embed_video(tmp_path / "ball.mp4", encoder, settings))
     assert asked == {precision}
+
+
+def test_several_threads_can_run_one_graph(tmp_path):
+    import_openvino().save_model(to_graph(Layer(), EXAMPLE), tmp_path / "layer.xml")
+    inputs = [np.repeat(picture[None], 400, 0) for picture in PICTURES]
+    with ThreadPoolExecutor(4) as threads:
+        found = [vectors[-1] for vectors in threads.map(Graph(tmp_path / "layer.xml"), inputs)]
+    np.testing.assert_allclose(found, Layer().run(PICTURES), atol=0.02)
 
 
 def test_a_graph_follows_the_threads_that_its_worker_is_given(tmp_path, monkeypatch):
