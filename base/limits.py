@@ -3,6 +3,7 @@
 QUERY_CHARACTERS = 2_000
 TIMELINE_CUTS = 999  # An EDL numbers its events with three digits.
 HITS = 1_000
+EXAMPLES = 100
 UPLOAD_BYTES = 64 * 2**20
 JSON_BYTES = 2**20
 CLIP_SECONDS = 1_800

@@ -22,6 +22,8 @@ NAMES = [
     "scoring",
     "ranking",
     "takes",
+    "paraphrases",
+    "marks",
     "search",
     "starting",
     "workers",

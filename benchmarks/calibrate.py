@@ -1,10 +1,13 @@
-"""Fits the calibrations that the package ships, on the `fit` videos and the training splits, and overwrites them.
+"""Fits the calibration of the encoder in `ENCODER`, by default the library's, and overwrites the one that ships.
 
-It keeps the present features of each. For a further encoder, add it to `RECIPES`.
+It keeps the present features. It leaves out the `report` halves of `takes`, the paraphrases and the recurring things,
+and the validation splits. For a further encoder, add it to `RECIPES`.
 """
 
 import dataclasses
+import itertools
 import json
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 from mamba_vmr.model.retrieval.calibration import FALLBACK_ENCODER, Calibration
+from mamba_vmr.model.retrieval.examples import Examples
 from mamba_vmr.model.retrieval.footage import Footage, Frames, Lines
 from mamba_vmr.model.retrieval.index import Index
 from mamba_vmr.model.retrieval.matching import SPOKEN
@@ -22,6 +26,7 @@ from mamba_vmr.tasks.engine.encoders import picture_encoder, sentence_encoder
 from mamba_vmr.tasks.retrieval.queries import embed_query
 
 from .fitting import Example, fit_scores, fit_spans, judged_hits
+from .inputs import dialogue
 from .labelled import FOLDER, HALVES, TAKES_HALVES, Search, Span, published, searches, takes
 from .measure import real_data, report
 
@@ -35,11 +40,12 @@ class Recipe(NamedTuple):
 
 
 RECIPES = {
-    ENCODER: Recipe(0.0, 0.04, {"searches": 3, "uncut": 2, "activitynet": 1.5, "reels": 1.5}),
+    ENCODER: Recipe(0.3, 0.25, {"takes": 3, "searches": 3, "uncut": 1.5, "reels": 2}),
     FALLBACK_ENCODER: Recipe(0.3, 0.25, {"uncut": 0.5, "reels": 4, "charades": 8}),
 }
 TUTORIALS = 20
-ABSENT_WEIGHT = 6
+REELS = 20
+ABSENT_WEIGHT = 3
 """Most examples have an answer. Unless the others count more, the fit learns that any first hit is likely right."""
 LYRICS = ["Oh, you are my {}, all night long", "I left my {} behind when you said goodbye", "Like a {} in the rain"]
 LECTURE = real_data() / "talks/graph_lecture.mp4"
@@ -48,11 +54,11 @@ MISTIMED = {"G2AMK", "LEG82"}
 
 
 def main(work: Path) -> None:
-    for encoder, recipe in RECIPES.items():
-        calibration = Fit(work, encoder, recipe).calibration()
-        calibration.save(encoder)
-        for part, weights in calibration.weights.items():
-            report(f"{encoder}, {part}", **weights)
+    encoder = os.environ.get("ENCODER", ENCODER)
+    calibration = Fit(work, encoder, RECIPES[encoder]).calibration()
+    calibration.save(encoder)
+    for part, weights in calibration.weights.items():
+        report(f"{encoder}, {part}", **weights)
 
 
 class Fit:
@@ -62,14 +68,14 @@ class Fit:
         self.encoder = encoder
         self.recipe = recipe
         self.queries: dict[str, EmbeddedQuery] = {}
-        self.visual = [search for search in searches("fit") if search.truth and search.kind != "speech"]
-        self.reels = sorted({search.truth[0].video for search in published("reels/train")})
+        self.reels = sorted({search.truth[0].video for search in published("reels/train")})[:REELS]
+        self.dialogue = dialogue(work)
 
         # A library remembers its encoder, so the other benchmarks' workspace is left alone.
         workspace = work / "calibrate" / Path(encoder).name
         self.library = Library(workspace, overrides={"encoder.model": encoder})
-        self.library.index(*HALVES["fit"])
-        self.library.add(*self.reels, *TAKES_HALVES["fit"])
+        self.library.index(*HALVES["fit"], *HALVES["report"], *TAKES_HALVES["fit"], self.dialogue)
+        self.library.add(*self.reels)
         self.footage = _footage(self.library)
 
         # The lecture without its subtitles, which are fragments. A transcript has whole sentences.
@@ -100,9 +106,9 @@ class Fit:
             search for search in published("uncut/queries") if search.truth[0].video.stem not in MISTIMED | held_out
         ]
         sets = {
-            "searches": self.visual,
+            "takes": _visual(takes("fit")),
+            "searches": _visual(searches("fit") + searches("report")),
             "reels": published("reels/train"),
-            "activitynet": published("activitynet/all"),
             "uncut": uncut,
             "charades": _charades("train"),
         }
@@ -121,36 +127,44 @@ class Fit:
         # Nothing is seen in the chatter, so it must not make the library count as larger.
         is_chatter = [video in self.chatter for video in videos]
         index = dataclasses.replace(index, durations_s=np.where(is_chatter, 0, index.durations_s))
-        examples = [*self._picture_examples(), *self._absent_examples(), *self._line_examples(), *self._like_examples()]
+        examples = [*self._reel_examples(), *self._takes_examples(), *self._line_examples(), *self._like_examples()]
+        for half in HALVES:
+            examples += [*self._picture_examples(half), *self._absent_examples(half)]
         judged = [(judged_hits(calibration, index, videos, example), example.weight) for example in examples]
         return fit_scores(calibration, judged)
 
-    def _picture_examples(self) -> Iterator[Example]:
-        for search in published("reels/train"):  # Among half of the reels.
-            parity = self.reels.index(search.truth[0].video) % 2
-            weight = self.recipe.set_weights["reels"] / 6
-            yield self._example(search.query, search.truth, self.reels[parity::2] + self.chatter, weight)
-        for search in takes("fit"):
-            yield self._example(search.query, search.truth, TAKES_HALVES["fit"], 1)
+    def _reel_examples(self) -> Iterator[Example]:
+        for search in published("reels/train"):
+            if search.truth[0].video in self.reels:
+                weight = self.recipe.set_weights["reels"] / 3
+                yield self._example(search.query, search.truth, self.reels + self.chatter, weight)
 
+    def _takes_examples(self) -> Iterator[Example]:
+        for search in takes("fit"):
+            weight = 2 if search.truth else 2 * ABSENT_WEIGHT
+            yield self._example(search.query, search.truth, TAKES_HALVES["fit"], weight)
+
+    def _picture_examples(self, half: str) -> Iterator[Example]:
         random = np.random.default_rng(0)
-        videos = HALVES["fit"] + self.chatter
-        for search in searches("fit"):  # Among all videos, and among a few.
+        videos = HALVES[half] + self.chatter
+        for search in searches(half):  # Among all videos, and among a few.
             true_videos = [span.video for span in search.truth[:1]]
             few = [video for video in videos if random.random() < 0.15 or video in true_videos]
             weight = 1 if search.truth else ABSENT_WEIGHT
             yield self._example(search.query, search.truth, videos, weight)
             yield self._example(search.query, search.truth, few or videos, weight / 2)
 
-    def _absent_examples(self) -> Iterator[Example]:
-        videos = HALVES["fit"] + self.chatter
-        for search in self.visual:  # Without the videos that show it.
+    def _absent_examples(self, half: str) -> Iterator[Example]:
+        videos = HALVES[half] + self.chatter
+        for search in searches(half, "near_misses"):
+            yield self._example(search.query, [], videos, ABSENT_WEIGHT)
+        for search in _visual(searches(half)):  # Without the videos that show it.
             true_videos = {span.video for span in search.truth}
             others = [video for video in videos if video not in true_videos]
             yield self._example(search.query, [], others, 0.3 * ABSENT_WEIGHT)
 
-        absent = [search.query for search in searches("fit") if not search.truth]
-        present = [search.query for search in searches("fit") if search.kind in ("object", "action", "speech")]
+        absent = [search.query for search in searches(half) if not search.truth]
+        present = [search.query for search in searches(half) if search.kind in ("object", "action", "speech")]
         for number, query in enumerate(present[::2]):  # One event is there, and one is not, in either order.
             events = [query, absent[number % len(absent)]]
             if number % 2:
@@ -161,30 +175,35 @@ class Fit:
         def transcribed(video: Path) -> Path:
             return self.transcribed_lecture if video == LECTURE else video
 
-        videos = HALVES["fit"] + self.chatter
-        for search in searches("fit", "spoken") + searches("fit", "on_screen"):
-            if all(span.video in self.footage for span in search.truth):
-                truth = [span._replace(video=transcribed(span.video)) for span in search.truth]
-                yield self._example(search.query, search.truth, videos, 1)
-                yield self._example(search.query, truth, list(map(transcribed, videos)), 1)
-                yield self._example(search.query, [], self.chatter, 0.5)
+        videos = [*HALVES["fit"], *HALVES["report"], self.dialogue, *self.chatter]
+        asked = searches("fit", "spoken") + searches("fit", "paraphrases")
+        asked += searches("fit", "on_screen") + searches("report", "on_screen")
+        for search in asked:
+            truth = [span if span.video.exists() else span._replace(video=self.dialogue) for span in search.truth]
+            heard = [span._replace(video=transcribed(span.video)) for span in truth]
+            yield self._example(search.query, truth, videos, 1)
+            yield self._example(search.query, heard, list(map(transcribed, videos)), 1)
+            yield self._example(search.query, [], self.chatter, 0.5)
 
     def _like_examples(self) -> Iterator[Example]:
-        """A frame of one occurrence seeks the others."""
-        for search in self.visual:
-            if len(search.truth) > 1:
-                example = self._example("", search.truth, HALVES["fit"] + self.chatter, 0.5)
-                video, start_s, end_s = search.truth[0]
-                frames = self.footage[video].picture
-                arrays = dataclasses.replace(
-                    example.query.arrays, prior=frames.vectors[[frames.at((start_s + end_s) / 2)]]
-                )
-                yield example._replace(query=dataclasses.replace(example.query, arrays=arrays, has_example=True))
+        """A frame of one occurrence, or of two, seeks the others, with words and without."""
+        for search in searches("fit", "recurring"):
+            frames = self.footage[search.truth[0].video].picture
+            vectors = frames.vectors[[frames.at((span.start_s + span.end_s) / 2) for span in search.truth]]
+            for text, rows in itertools.product(["", search.query], [[0], [-1], [0, 1], [-1, -2]]):
+                right = vectors[rows].astype(np.float32)
+                settings, workspace = self.library.settings, self.library.workspace
+                query = embed_query(text, Examples(right, right[:0]), False, settings, workspace)
+                yield Example(query, search.truth, HALVES["fit"], 1)
 
     def _example(self, text: str, truth: list[Span], within: list[Path], weight: float) -> Example:
         if text not in self.queries:
             self.queries[text] = embed_query(text, None, True, self.library.settings, self.library.workspace)
         return Example(self.queries[text], truth, within, weight)
+
+
+def _visual(asked: list[Search]) -> list[Search]:
+    return [search for search in asked if search.truth and search.kind != "speech"]
 
 
 def _footage(library: Library) -> dict[Path, Footage]:

@@ -197,9 +197,9 @@ def _features(hit: Candidate) -> list[dict[str, Features]]:
     evidence, texts = generator.evidence, generator.texts
     events = [{"hit": generator.hit_features} for _ in texts]
     if hit.source == Source.PICTURE and evidence.context.uses_picture:
-        for part, features in evidence.picture.features(texts, hit.parts_s).items():
-            for position, event in enumerate(events):
-                event[part] = _pick(features, texts.shape, position)
+        features = evidence.picture.features(texts, hit.parts_s)
+        for position, event in enumerate(events):
+            event[evidence.picture.calibration_part] = _pick(features, texts.shape, position)
     if hit.source == Source.PASSAGE or generator.is_chain:
         for passages in evidence.passages.values():
             for event, text, passage, log_odds in zip(

@@ -1,5 +1,6 @@
 """Inputs that several benchmarks share."""
 
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -35,3 +36,17 @@ def film(work: Path, height: int, length_s: int) -> Path:
     if not file.exists():
         subprocess.run([*ffmpeg, "-stream_loop", "-1", "-i", once, "-t", str(length_s), "-c", "copy", file], check=True)
     return file
+
+
+def dialogue(work: Path) -> Path:
+    """All English subtitles of Tears of Steel, over the repeated excerpt, since the whole film is not at hand."""
+    file = work / "dialogue/tears_of_steel.mp4"
+    if not file.exists():
+        file.parent.mkdir(exist_ok=True)
+        shutil.copy(real_data() / "subtitles/tears_of_steel/TOS-en.srt", file.with_suffix(".en.srt"))
+        shutil.copy(film(work, 240, 570), file)
+    return file
+
+
+def subtitled_videos(work: Path) -> list[Path]:
+    return [*sorted(real_data().glob("talks/*.mp4")), real_data() / "films/sintel_trailer.mp4", dialogue(work)]

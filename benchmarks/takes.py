@@ -4,11 +4,13 @@
 """
 
 import os
+import time
 from pathlib import Path
 
 import numpy as np
 from mamba_vmr.search import Hit, Library
 
+from .baselines import Baselines, Guess
 from .labelled import TAKES_HALVES, Search, Span, takes
 from .measure import report
 from .ranking import percent, span_of
@@ -17,34 +19,48 @@ from .ranking import percent, span_of
 def main(work: Path) -> None:
     half = os.environ.get("HALF", "fit")
     library = Library(work / "workspace")
-    library.add(*TAKES_HALVES[half])
+    library.index(*TAKES_HALVES[half])
+    library.warm()
     searches = takes(half)
-    report_first_hits(half, searches, [library.search(search.query, 1)[0] for search in searches])
+    started = time.process_time()
+    hits = [library.search(search.query, 1)[0] for search in searches]
+    report(f"{half}, a warm search", cpu_ms=1000 * (time.process_time() - started) / len(searches))
+
+    present = [search for search in searches if search.truth]
+    ours = [Guess(span_of(hit), hit.at_s) for search, hit in zip(searches, hits, strict=True) if search.truth]
+    report_places(f"{half}, search", present, ours)
+    baselines = Baselines(library)
+    guesses = [baselines.guesses(search.query) for search in present]
+    for name in guesses[0]:
+        report_places(f"{half}, {name}", present, [by_name[name] for by_name in guesses])
+    report_weakness(half, searches, hits)
 
 
-def report_first_hits(title: str, searches: list[Search], hits: list[Hit]) -> None:
-    pairs = list(zip(searches, hits, strict=True))
+def report_places(title: str, searches: list[Search], guesses: list[Guess]) -> None:
+    pairs = list(zip(searches, guesses, strict=True))
+    is_action = np.array([search.kind == "action" for search in searches])
+    ious = np.array([guess.span.iou(search.truth) for search, guess in pairs])
+    report(
+        f"{title}, {len(searches)} present",
+        right_video=percent([guess.span.video in {span.video for span in search.truth} for search, guess in pairs]),
+        first_overlaps=percent(ious > 0),
+        at_iou_50=percent(ious >= 0.5),
+        actions_at_iou_50=percent(ious[is_action] >= 0.5),
+        instant_right=percent([_holds_instant(search.truth, guess) for search, guess in pairs]),
+    )
+
+
+def report_weakness(title: str, searches: list[Search], hits: list[Hit]) -> None:
     kinds = np.array([search.kind for search in searches])
-    is_present = np.array([bool(search.truth) for search in searches])
     is_near_miss = kinds == "near-miss"
-    ious = np.array([span_of(hit).iou(search.truth) for search, hit in pairs])
-    is_right = ious > 0
-    instant_is_right = np.array([_holds_instant(search.truth, hit) for search, hit in pairs])
+    is_right = np.array([span_of(hit).iou(search.truth) > 0 for search, hit in zip(searches, hits, strict=True)])
     is_weak = np.array([hit.weak for hit in hits])
     names_a_word = np.array([bool(hit.missing) for hit in hits])
     scores = np.array([hit.score for hit in hits])
-
-    report(
-        f"{title}, {is_present.sum()} present",
-        first_overlaps=percent(is_right[is_present]),
-        at_iou_50=percent(ious[is_present] >= 0.5),
-        actions_at_iou_50=percent(ious[kinds == "action"] >= 0.5),
-        instant_right=percent(instant_is_right[is_present]),
-    )
     for name, group in {"right first hits": is_right, "near misses": is_near_miss, "absent": kinds == "absent"}.items():
         report(f"{title}, {group.sum()} {name}", weak=percent(is_weak[group]), missing=percent(names_a_word[group]))
     report(f"{title}, right first hits against near misses", auc=np.mean(scores[is_right, None] > scores[is_near_miss]))
 
 
-def _holds_instant(truth: list[Span], hit: Hit) -> bool:
-    return any(span.video == hit.video and span.start_s <= hit.at_s <= span.end_s for span in truth)
+def _holds_instant(truth: list[Span], guess: Guess) -> bool:
+    return any(span.video == guess.span.video and span.start_s <= guess.at_s <= span.end_s for span in truth)

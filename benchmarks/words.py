@@ -38,7 +38,7 @@ def main(work: Path) -> None:
         for half in HALVES:
             for search in searches(half, name):
                 hits = library.search(search.query, top=1, **options)
-                is_right, starts_right = _judge(hits[0], search, TRACK_OF[name]) if hits else (False, False)
+                is_right, starts_right = judge(hits[0], search, TRACK_OF[name]) if hits else (False, False)
                 for group in {"all", search.kind, half} - {"text"}:
                     verdicts[group].append((is_right, starts_right))
                 if not is_right:
@@ -48,7 +48,7 @@ def main(work: Path) -> None:
             report(f"{title}; {group}", searches=len(pairs), first=first, starts=starts)
 
 
-def _judge(hit: Hit, search: Search, track: str) -> tuple[bool, bool]:
+def judge(hit: Hit, search: Search, track: str) -> tuple[bool, bool]:
     truth = [span for span in search.truth if span.video.name == hit.video.name]
     is_right = any(
         span.start_s - SLACK_S < line.end_s and line.start_s < span.end_s + SLACK_S

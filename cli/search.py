@@ -21,6 +21,11 @@ Program = Annotated[
     str | None,
     typer.Option(help="The editing program that opens it: final-cut, premiere, resolve, shotcut, kdenlive or avid."),
 ]
+Like = Annotated[
+    list[str] | None,
+    typer.Option(metavar="FILE[@SECONDS]", help="A picture, clip or frame that the moment looks like. Repeatable."),
+]
+Unlike = Annotated[list[str] | None, typer.Option(metavar="FILE[@SECONDS]", help="A wrong example. Repeatable.")]
 
 MOST_COPIES_NAMED = 3
 
@@ -30,7 +35,8 @@ def search(
     paths: Paths = None,
     top: Annotated[int, typer.Option(min=1, max=limits.HITS, help="How many moments.")] = 5,
     all: Annotated[bool, typer.Option("--all", help="Every good moment, in place of the best few.")] = False,
-    like: Annotated[Path | None, typer.Option(help="A picture or a clip that the moment looks like.")] = None,
+    like: Like = None,
+    unlike: Unlike = None,
     in_: Annotated[str | None, typer.Option("--in", help="Some of picture,speech,text. By default all.")] = None,
     folder: Annotated[list[Path] | None, typer.Option(help="Only videos in this folder. Repeatable.")] = None,
     after: Annotated[str | None, typer.Option(metavar="DATE", help="Only videos recorded on or after it.")] = None,
@@ -49,11 +55,13 @@ def search(
     json: Json = False,
 ) -> None:
     """Find moments in your own videos. The picture of new and changed files is indexed first."""
+    from ..search.examples import checked_examples
     from ..search.export import check_timeline, worth_keeping
     from ..search.filters import video_filter
     from ..search.question import check_question, check_tracks
 
-    check_question(query, like)
+    right, wrong = checked_examples(like), checked_examples(unlike)
+    check_question(query, has_example=bool(right))
     tracks = check_tracks(in_)
     filters = {"folders": folder or (), "after": after, "before": before, "exclude": exclude or ()}
     is_filtered = video_filter(**filters) is not None
@@ -65,7 +73,7 @@ def search(
 
     with _indexed(library, paths or []):
         _note_pending(library, tracks)
-        hits = library.search(query, top, like, in_=tracks, all=all, **filters)
+        hits = library.search(query, top, right, unlike=wrong, in_=tracks, all=all, **filters)
         _note_quality(library, hits, is_filtered)
         if json:
             print_json(hits)
@@ -141,7 +149,7 @@ def _print_hit(rank: int, hit: "Hit") -> None:
         marks.append("Live Photo")
     if hit.offline:
         marks.append("offline")
-    print(f"{rank}. {plain(hit.video)}  {_span(hit.start_s, hit.end_s)}  {'  '.join(marks)}")
+    print(f"{rank}. {plain(hit.video)}  at {_clock(hit.at_s)}  {_span(hit.start_s, hit.end_s)}  {'  '.join(marks)}")
     if len(hit.events) > 1:
         for event in hit.events:
             remark = "" if event.found else "  (not found)"

@@ -20,8 +20,9 @@ from .catalog.database import Catalog
 from .catalog.preferences import PreferencesFile, home_of
 from .catalog.records import Presence
 from .errors import as_user_errors, describe
+from .examples import Given, checked_examples
 from .export import Cut, export_clips, export_timeline, from_header
-from .filters import Date, absolute, listed, video_filter
+from .filters import Date, listed, video_filter
 from .folders import Folders
 from .indexing.activity import ActivityFile, IndexerState, running_indexer
 from .indexing.executors import Executors
@@ -95,8 +96,9 @@ class Library:
         self,
         query: str,
         top: int = 5,
-        like: str | Path | None = None,
+        like: Given | Iterable[Given] | None = None,
         *,
+        unlike: Given | Iterable[Given] | None = None,
         in_: str | Iterable[str] | None = None,
         all: bool = False,
         folders: str | Path | Iterable[str | Path] = (),
@@ -104,9 +106,12 @@ class Library:
         before: Date | None = None,
         exclude: str | Iterable[str] = (),
     ) -> list[Hit]:
-        """The `top` best moments or, with `all`, every good one. `like` is a picture or a clip to go by."""
-        example = absolute(like) if like else None
-        query = check_question(query, example)
+        """The `top` best moments or, with `all`, every good one.
+
+        `like` and `unlike` are right and wrong examples: pictures, clips, frames such as `film.mp4@12.5`, or hits.
+        """
+        right, wrong = checked_examples(like), checked_examples(unlike)
+        query = check_question(query, has_example=bool(right))
         tracks, top = check_tracks(in_), check_top(top)
         passes = video_filter(self._folders.checked(listed(folders)), after, before, exclude)
         if not self._has_scanned and not self._background and self._folders.given != []:
@@ -116,7 +121,7 @@ class Library:
         for _ in range(SEARCH_ATTEMPTS):
             snapshot = self.snapshot()
             if self._snapshots.load(snapshot):
-                moments = self._searcher.find(snapshot, query, example, top, tracks, all, passes)
+                moments = self._searcher.find(snapshot, query, right, wrong, top, tracks, all, passes)
                 hits = [snapshot.hit(moment, passes) for moment in moments if snapshot.is_current(moment.video)]
                 if len(hits) == len(moments):
                     break

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from numbers import Integral
-from pathlib import Path
 
 from ..base.errors import UserError
 from ..tasks.datasets.records import checked_text
@@ -10,12 +9,10 @@ from ..tasks.tracks.table import TRACKS
 from .filters import listed
 
 
-def check_question(query: str, like: Path | None) -> str:
-    """The query as one line. It may be empty if there is an example to go by."""
-    if like is not None and not like.is_file():
-        raise UserError(f"{like}: no such picture or clip")
+def check_question(query: str, has_example: bool) -> str:
+    """The query as one line. It may be empty if there is a right example to go by."""
     query = query.encode(errors="replace").decode()
-    if like and not query.strip():
+    if has_example and not query.strip():
         return ""
     return checked_text(query, "search")
 

@@ -73,3 +73,7 @@ class QueryArrays:
     def neutral(self) -> np.ndarray:
         """The mean vector of texts that say nothing, such as "a photo"."""
         return self.texts[-1]
+
+
+def unit(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(1e-9)

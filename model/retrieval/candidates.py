@@ -178,8 +178,11 @@ class CandidateGenerator:
 
     def span_features(self) -> list[Features]:
         """For each event."""
-        word_counts = [len(self._context.query.texts[text].split()) for text in self.texts]
-        return [self.spans.features(event, count) for event, count in enumerate(word_counts)]
+        query = self._context.query
+        return [
+            self.spans.features(event, len(query.texts[text].split()), query.texts[text] in query.actions)
+            for event, text in enumerate(self.texts)
+        ]
 
     @functools.cached_property
     def relevance(self) -> list[tuple[float, float]]:

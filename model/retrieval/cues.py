@@ -3,14 +3,6 @@
 import enum
 import re
 
-SAYING = re.compile(
-    r"""\b(?: sa(?:ys?|id|ying) | told | (?:hop|describ|argu|promis|apologi[sz]|advis)(?:es|ed)
-        | (?:tell|talk|speak|ask|explain|mention|answer|discuss|thank|warn|admit|recommend|claim)(?:s|ed|ing)? )\b
-        (?! \s(?:to|with|on|into|at)\b | \W*$)  # "Talks to the camera" reports nothing that is said.
-    """,
-    re.IGNORECASE | re.VERBOSE,
-)
-
 
 class Place(enum.IntEnum):
     """Where in its video a query says that the moment lies."""
@@ -38,11 +30,6 @@ def _place_pattern(adjectives: str, noun: str, ends: str, verbs: str) -> re.Patt
 
 AT_START = _place_pattern(adjectives="opening|first", noun="intro", ends="start|beginning", verbs="start|begin|open")
 AT_END = _place_pattern(adjectives="closing|end|ending|final|last", noun="outro", ends="end", verbs="end|close")
-
-
-def reports_speech(text: str) -> bool:
-    """True for "she says that it is late", and false for "a man talks to the camera"."""
-    return bool(SAYING.search(text))
 
 
 def stated_place(text: str) -> Place:

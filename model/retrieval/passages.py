@@ -36,7 +36,7 @@ class Passages:
         self.times_s = np.column_stack([starts_s, ends_s])
 
         meanings = self._summed(lines.sentences.astype(np.float32))
-        products = query.arrays.sentences.astype(np.float32) @ meanings.T
+        products = query.sentences @ meanings.T
         words = self._summed(word_scores.T).T / (self._last + 1 - self._first)
         self.features: Features = {
             "bias": 1.0,

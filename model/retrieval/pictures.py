@@ -11,8 +11,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from .arrays import unit
 from .calibration import ABSENT, Calibration, Features, enforce_quotes
 from .cues import Place
+from .examples import SAME_SET_UP
 from .footage import Frames
 from .query import NEUTRAL_SHARE, EmbeddedQuery
 
@@ -23,10 +25,12 @@ POOLING_TEMPERATURE = 0.03
 TOP_FRAMES_TEMPERATURE = 0.01
 """Softmax temperature for pooling the library's best frames, and for ranking a text among the negative prompts."""
 NEAREST_NEGATIVES = 5
-HARMLESS_GAIN = -0.005
-"""A word's gain is how much it raises its text's cosine to a span. A lower one than this lowers the span's score."""
-MISSING_GAIN = -0.015
-"""A word with a lower gain is named as missing."""
+EXPECTED_GAIN = 0.08
+"""A word that is shown raises its text's cosine by about this share of the distance that it moves the text's vector."""
+MISSING_BELOW = -0.06
+"""A word whose gain falls this far short of that is named as missing."""
+WRONG_EXAMPLE_PENALTY = 0.06
+"""A copy of a wrong example has its cosine lowered by this much, so that spans avoid it."""
 CLIP_PRIOR_DISCOUNT = 0.4
 """One clip shows mostly its own place and people, so its cosines count this much of what a storyboard's do."""
 LIKENESS_TEMPERATURE = 0.05
@@ -88,24 +92,19 @@ class PictureScorer:
             self._text_curves = self._with_blanks_lowest(np.zeros((len(self._query.texts), len(self.vectors))))
 
     def curves(self, texts: np.ndarray) -> np.ndarray:
-        """(texts, frames), in cosines: how well each frame fits each text, together with its steps of the prior."""
+        """(texts, frames), in cosines: how well each frame fits each text, together with the prior or the examples."""
         text_curves = self._text_curves[texts]
-        prior = self._query.prior
-        if prior is None or not self.context.uses_picture:
+        if not self.context.uses_picture:
             return text_curves
-
-        step_curves = self._cosines(prior)
-        if len(prior) >= len(texts):
-            steps_by_text = np.array_split(step_curves, len(texts))
+        if self._query.has_example:
+            # The examples' own frames must not outshine the other occurrences.
+            text_share = 0.5 if self._query.text else 0.0
+            curves = text_share * text_curves + EXAMPLE_GAIN * self._likeness.clip(max=SAME_SET_UP)
+        elif self._query.prior is not None:
+            curves = self._with_prior(text_curves, self._query.prior)
         else:
-            steps_by_text = [step_curves] * len(texts)
-        prior_curves = self._with_blanks_lowest(np.stack([steps.max(axis=0) for steps in steps_by_text]))
-        # A prior may be texts or pictures, so it is scaled to the spread of the query's own cosines.
-        gain = (text_curves.std() + 1e-3) / (prior_curves.std() + 1e-3) if self._query.text else EXAMPLE_GAIN
-        share = self.context.prior_share
-        if self._query.has_clip_prior:
-            share *= CLIP_PRIOR_DISCOUNT
-        return _blend(text_curves, gain * prior_curves, share)
+            curves = text_curves
+        return curves - WRONG_EXAMPLE_PENALTY * self._wrongness
 
     def follows_prior(self, spans_s: np.ndarray) -> np.ndarray:
         """For (spans, 2), from 0 to 1: how nearly each span's evenly spaced frames are the prior's, in its order.
@@ -124,24 +123,26 @@ class PictureScorer:
         if not self.context.uses_picture:
             return np.full(parts_s.shape[:-1], ABSENT)
         calibration = self.context.calibration
-        seconds_inside = self._seconds_inside(parts_s)
-        best_frames = self._best_frames(texts, seconds_inside)
+        choice = calibration.weights["choice"]
+        best_frames = self._best_frames(texts, self._seconds_inside(parts_s))
 
-        log_odds = calibration.weigh("picture", self._text_features(texts, seconds_inside, best_frames))
+        log_odds = calibration.weigh(self.calibration_part, self.features(texts, parts_s))
         log_odds = enforce_quotes(log_odds, self._query.has_quotes[texts])
-        log_odds = log_odds + calibration.weights["choice"]["misplaced hit"] * self.misplacement(texts, parts_s)
-        if self._query.has_example:
-            example_log_odds = calibration.weigh("like", self._example_features(best_frames))
-            log_odds = _blend(log_odds, example_log_odds, self.context.prior_share)
+        log_odds = log_odds + choice["misplaced hit"] * self.misplacement(texts, parts_s)
+        log_odds = log_odds + choice["wrong example"] * self._wrongness[best_frames]
         return np.where(self.frames.blank[best_frames], ABSENT, log_odds)
 
-    def features(self, texts: np.ndarray, parts_s: np.ndarray) -> dict[str, Features]:
-        """What `log_odds` weighs, by the part of the calibration. The weights are fitted to these."""
+    @property
+    def calibration_part(self) -> str:
+        return "like" if self._query.has_example else "picture"
+
+    def features(self, texts: np.ndarray, parts_s: np.ndarray) -> Features:
+        """What `log_odds` weighs. The weights are fitted to these."""
         seconds_inside = self._seconds_inside(parts_s)
         best_frames = self._best_frames(texts, seconds_inside)
         if self._query.has_example:
-            return {"like": self._example_features(best_frames)}
-        return {"picture": self._text_features(texts, seconds_inside, best_frames)}
+            return self._example_features(texts, best_frames)
+        return self._text_features(texts, seconds_inside, best_frames)
 
     def best_instants_s(self, texts: np.ndarray, parts_s: np.ndarray) -> np.ndarray:
         """(..., texts): the time of the frame in each part that fits its text best."""
@@ -150,11 +151,11 @@ class PictureScorer:
 
     def missing_words(self, texts: np.ndarray, parts_s: np.ndarray) -> list[str]:
         """The words that the frames of one moment's (texts, 2) parts speak against, in the query's order."""
-        if not self.context.uses_picture:
+        if not self.context.uses_picture or self._query.has_example:
             return []
         seconds_inside = self._seconds_inside(parts_s)
         pooled = self._pooled(texts, seconds_inside, self._best_frames(texts, seconds_inside))
-        is_missing = self._word_gains(texts, pooled).min(axis=0, initial=np.inf) < MISSING_GAIN
+        is_missing = self._word_support(texts, pooled).min(axis=0, initial=0) < MISSING_BELOW
         words = [ablation.word for ablation in itertools.compress(self._query.ablations, is_missing)]
         return list(dict.fromkeys(words))
 
@@ -165,16 +166,30 @@ class PictureScorer:
         share_after = 1 - parts_s[..., 1] / self._video_duration_s
         return np.where(places == Place.START, share_before, 0) + np.where(places == Place.END, share_after, 0)
 
+    def _with_prior(self, text_curves: np.ndarray, prior: np.ndarray) -> np.ndarray:
+        """The prior's steps are divided among the texts."""
+        step_curves = self._cosines(prior)
+        if len(prior) >= len(text_curves):
+            steps_by_text = np.array_split(step_curves, len(text_curves))
+        else:
+            steps_by_text = [step_curves] * len(text_curves)
+        prior_curves = self._with_blanks_lowest(np.stack([steps.max(axis=0) for steps in steps_by_text]))
+        # A prior may be texts or pictures, so it is scaled to the spread of the query's own cosines.
+        gain = (text_curves.std() + 1e-3) / (prior_curves.std() + 1e-3)
+        share = self.context.prior_share
+        if self._query.has_clip_prior:
+            share *= CLIP_PRIOR_DISCOUNT
+        return text_curves + share * (gain * prior_curves - text_curves)
+
     def _text_features(self, texts: np.ndarray, seconds_inside: np.ndarray, best_frames: np.ndarray) -> Features:
         pooled = self._pooled(texts, seconds_inside, best_frames)
-        weakest_word = self._word_gains(texts, pooled).min(axis=-1, initial=HARMLESS_GAIN)
         # The mean of unit vectors is shorter the more they differ.
         mean_length = np.linalg.norm(seconds_inside @ self.vectors, axis=-1) / seconds_inside.sum(axis=-1).clip(1e-9)
         return {
             "bias": 1.0,
             "frames": (pooled * self._query.vectors[texts]).sum(axis=-1),
             "negative prompts": _mean_of_nearest(self.context.negative_cosines(pooled)),
-            "weakest word": weakest_word - HARMLESS_GAIN,
+            "weakest word": self._word_support(texts, pooled).min(axis=-1, initial=0),
             "variety": 1 - mean_length,
             "reported": self._query.reports_speech[texts],
             **{name: values[texts] for name, values in self.context.top_frame_features.items()},
@@ -186,12 +201,19 @@ class PictureScorer:
         below_best = (self._text_curves[texts] - best_cosines[..., None]).clip(max=0)
         return unit((seconds_inside * np.exp(below_best / POOLING_TEMPERATURE)) @ self.vectors)
 
-    def _word_gains(self, texts: np.ndarray, pooled: np.ndarray) -> np.ndarray:
-        """(..., texts, ablations): how much each word raises its text's cosine. It is infinite for another text's."""
-        return np.where(self._query.holds_word[texts], pooled @ self._query.word_vectors.T, np.inf)
+    def _word_support(self, texts: np.ndarray, pooled: np.ndarray) -> np.ndarray:
+        """(..., texts, ablations): how much more than expected each word raises its text's cosine. 0 for another's."""
+        word_vectors = self._query.word_vectors
+        support = pooled @ word_vectors.T - EXPECTED_GAIN * np.linalg.norm(word_vectors, axis=1)
+        return np.where(self._query.holds_word[texts], support, 0)
 
-    def _example_features(self, best_frames: np.ndarray) -> Features:
-        return {"bias": 1.0, "best frame": self._example_curve[best_frames]}
+    def _example_features(self, texts: np.ndarray, best_frames: np.ndarray) -> Features:
+        """Words count only as far as they fit a frame better or worse than they fit the examples."""
+        query = self._query
+        assert query.examples
+        of_examples = (query.vectors[texts] - NEUTRAL_SHARE * query.neutral) @ query.examples.right.mean(axis=0)
+        words = self._text_curves[texts, best_frames] - of_examples
+        return {"bias": 1.0, "likeness": self._likeness[best_frames], "words": words if query.text else 0.0}
 
     def _seconds_inside(self, parts_s: np.ndarray) -> np.ndarray:
         """(..., texts, frames): how much of each frame's time lies in each part."""
@@ -203,14 +225,18 @@ class PictureScorer:
         # A frame belongs to a part if half of its time lies there, or if no other frame has more time there.
         half_s = np.diff(self.frames.edges_s).astype(np.float32) / 2
         enough_s = np.minimum(half_s, seconds_inside.max(axis=-1, keepdims=True))
-        curves = self._example_curve if self._query.has_example else self._text_curves[texts]
+        curves = self._likeness if self._query.has_example else self._text_curves[texts]
         return np.where(seconds_inside >= enough_s, curves, -np.inf).argmax(axis=-1)
 
     @functools.cached_property
-    def _example_curve(self) -> np.ndarray:
-        """Each frame's cosine to the nearest frame of the example."""
-        assert self._query.prior is not None
-        return self._with_blanks_lowest((self._query.prior @ self.vectors.T).max(axis=0))
+    def _likeness(self) -> np.ndarray:
+        assert self._query.examples
+        return self._with_blanks_lowest(self._query.examples.likeness(self.vectors))
+
+    @functools.cached_property
+    def _wrongness(self) -> np.ndarray:
+        examples = self._query.examples
+        return examples.wrongness(self.vectors) if examples else np.zeros(len(self.vectors))
 
     def _cosines(self, vectors: np.ndarray) -> np.ndarray:
         """(vectors, frames), less a share of each frame's cosine to the neutral text."""
@@ -218,14 +244,6 @@ class PictureScorer:
 
     def _with_blanks_lowest(self, curves: np.ndarray) -> np.ndarray:
         return np.where(self.frames.blank, curves.min(axis=-1, keepdims=True) - BLANK_PENALTY, curves)
-
-
-def unit(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(1e-9)
-
-
-def _blend(first: np.ndarray, second: np.ndarray, share_of_second: float) -> np.ndarray:
-    return first + share_of_second * (second - first)
 
 
 def _mean_of_nearest(negative_cosines: np.ndarray) -> np.ndarray:

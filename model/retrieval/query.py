@@ -1,15 +1,17 @@
 """A query with its vectors, as the Retriever takes it."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from ...base.quotes import quoted
-from .arrays import QueryArrays
-from .cues import reports_speech, stated_place
+from .arrays import QueryArrays, unit
+from .cues import stated_place
+from .examples import Examples
+from .reported import reports_speech
 from .timing import Timing
 
 WHOLE_QUERY = 0
@@ -38,13 +40,22 @@ class EmbeddedQuery:
     events: list[str]
     """The events that it states, in order. They have a row each in `arrays.texts` and `arrays.sentences`."""
     arrays: QueryArrays
-    has_example: bool = False
-    """Whether the prior is a picture or a clip that the moment must look like."""
+    examples: Examples | None = None
+    """Pictures that the moment does, or does not, look like. The right ones are also the prior."""
     timing: Timing | None = None
     """The lengths and places of annotated moments like it, if its prior was retrieved."""
+    actions: Collection[str] = ()
+    """Those of its texts that have a verb."""
     ablations: Sequence[Ablation] = ()
     ablation_vectors: np.ndarray | None = None
     """Of the texts of `ablations`, from the picture encoder."""
+    spoken_vectors: np.ndarray | None = None
+    """Of the texts as a speaker would word them, from the sentence model."""
+
+    @property
+    def has_example(self) -> bool:
+        """Whether it has a right one."""
+        return self.examples is not None and len(self.examples.right) > 0
 
     @property
     def texts(self) -> list[str]:
@@ -58,6 +69,12 @@ class EmbeddedQuery:
     def vectors(self) -> np.ndarray:
         """From the picture encoder."""
         return self.arrays.texts[:-1].astype(np.float32)
+
+    @functools.cached_property
+    def sentences(self) -> np.ndarray:
+        """What lines are compared with: halfway between each text and its spoken wording."""
+        sentences = self.arrays.sentences.astype(np.float32)
+        return sentences if self.spoken_vectors is None else unit(sentences + self.spoken_vectors)
 
     @functools.cached_property
     def neutral(self) -> np.ndarray:

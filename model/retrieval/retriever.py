@@ -131,7 +131,7 @@ class Retriever:
             self.calibration,
             searched_s=float(index.durations_s.sum() if within is None else index.durations_s[within].sum()),
             uses_picture=model.inputs.clip_space if model else PICTURE in tracks,
-            prior_share=self.prior_share if query.text else 1.0,
+            prior_share=self.prior_share,
             best_windows=[window.footage.picture for window in first_windows],
         )
         if model:

@@ -33,6 +33,8 @@ PEAK_TEMPERATURE = 0.02
 """Softmax temperature for how near a frame's cosine is to the window's best."""
 PEAK_SHARE = 0.4
 """A frame counts for a span if it rises above the window's mean by this share of the peak, and otherwise against it."""
+PEAK_MARGIN = 0.02
+"""The plain rule for a span: it holds the frames whose cosine is this near to the window's best."""
 
 
 class Spans:
@@ -49,7 +51,8 @@ class Spans:
         frame_seconds = np.diff(frames.edges_s)
         self.z_scores = _standardised(curves, frame_seconds)
         """(events, frames)"""
-        self.nearness = np.exp((curves - curves.max(axis=1, keepdims=True)) / PEAK_TEMPERATURE)
+        self._below_peak = curves.max(axis=1, keepdims=True) - curves
+        self.nearness = np.exp(-self._below_peak / PEAK_TEMPERATURE)
         """(events, frames): 1 at the peak, and less further below it."""
         self._change = _change_before(vectors)
         self._cuts = _cuts_before(frames, self._change)
@@ -76,8 +79,11 @@ class Spans:
         """(boundaries, boundaries, 2): each span's start and end."""
         return np.stack(np.meshgrid(self.boundaries_s, self.boundaries_s, indexing="ij"), axis=-1)
 
-    def features(self, event: int, word_count: int) -> Features:
-        """Of every span as the place of one event."""
+    def features(self, event: int, word_count: int, is_action: bool) -> Features:
+        """Of every span as the place of one event. An action passes, where a thing or a place may fill the window."""
+        within_margin = (1 - self._below_peak[event] / PEAK_MARGIN).clip(min=-3)
+        near_the_peak = _end_less_start(self._seconds_before @ within_margin) / np.sqrt(self.length_s)
+
         z_scores = self.z_scores[event]
         match = _end_less_start(self._seconds_before @ (z_scores - PEAK_SHARE * z_scores.max()))
         match = match / np.sqrt(self.length_s) / 3
@@ -92,6 +98,8 @@ class Spans:
         is_chain = len(self.z_scores) > 1
         return self._query_free_features | {
             "length in a chain": self._query_free_features["length"] if is_chain else 0.0,
+            "near the peak": near_the_peak,
+            "share of the window of an action": self._query_free_features["share of the window"] * is_action,
             "match": match,
             "match in a take": match * self._continuity,
             "match by words": match * wordiness,

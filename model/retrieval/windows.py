@@ -154,7 +154,7 @@ class WindowFinder:
             add(PICTURE, self._index.picture.vectors.nearest(self._probe, count, self._within), False)
         for name, word_matches in self._word_matches.items():
             track = self._index.lines[name]
-            meaning = self._query.arrays.sentences.mean(axis=0)
+            meaning = self._query.sentences.mean(axis=0)
             add(name, track.vectors.nearest(meaning, count, self._within), not track.matching.known_to_network)
             add(name, word_matches.best(count), True)
         return seeds

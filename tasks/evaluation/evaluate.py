@@ -51,7 +51,7 @@ class Evaluate(Stage[Search, Answers]):
     """It binds `(item, "svmr")` and `(item, "corpus")`."""
 
     name = "evaluate"
-    version = 8
+    version = 9
     needs = ("train",)
     output = Answers
     most_rows = 2000
@@ -105,7 +105,7 @@ class Evaluate(Stage[Search, Answers]):
     def compute(self, rows: list[Row[Search]]) -> Iterator[Answers]:
         from ...model.retrieval.index import Index
         from ...model.retrieval.query import EmbeddedQuery
-        from ..retrieval.ablations import weighs_words, with_ablations
+        from ..retrieval.rewording import with_rewordings
         from ..retrieval.stored import load_index, load_queries
 
         searches = [row.input for row in rows]
@@ -120,14 +120,11 @@ class Evaluate(Stage[Search, Answers]):
             """A word counts by how rare it is in the Index, so the shard's other videos must not be in it."""
             return Index.of([loaded_singles[number_of[video]]])
 
-        needs_ablations = weighs_words(self.settings)
         query_arrays = load_queries(self.workspace, [search.query for search in searches])
         timings = load_timings(self.workspace, [search.query.prior for search in searches])
         for search, arrays, timing in zip(searches, query_arrays, timings, strict=True):
             text, *events = search.texts
-            query = EmbeddedQuery(text, events, arrays, timing=timing)
-            if needs_ablations:
-                query = with_ablations(query, self.settings, self.workspace)
+            query = with_rewordings(EmbeddedQuery(text, events, arrays, timing=timing), self.settings, self.workspace)
             if isinstance(search.within, VideoKeys):
                 yield _answers_in_video(retriever, index_of_one(search.within), query)
                 continue

@@ -15,6 +15,7 @@ from mamba_vmr.model.retrieval import batches
 from mamba_vmr.model.retrieval.arrays import QueryArrays
 from mamba_vmr.model.retrieval.calibration import FALLBACK_ENCODER, Calibration
 from mamba_vmr.model.retrieval.cues import stated_place
+from mamba_vmr.model.retrieval.examples import Examples
 from mamba_vmr.model.retrieval.footage import Footage, Frames, Lines
 from mamba_vmr.model.retrieval.hits import TimedText
 from mamba_vmr.model.retrieval.index import Index
@@ -285,12 +286,46 @@ def test_only_a_place_in_the_video_counts_as_stated(place, texts):
     assert [stated_place(text) for text in texts] == [place] * len(texts)
 
 
-def test_an_example_finds_the_other_shots_of_its_set_up():
-    footage, empty = video((1, 4), (2, 5), (1, 6), (3, 4), (1, 2)), query_for(0).arrays
-    asked = EmbeddedQuery(
-        "", [""], QueryArrays(empty.texts, 0 * empty.sentences, footage.picture.vectors[:1]), has_example=True
-    )
+def by_examples(right, wrong=(), thing=None):
+    """With the words for `thing`, or with none."""
+    query = query_for(thing or 0)
+    if not thing:
+        query = EmbeddedQuery("", [""], dataclasses.replace(query.arrays, sentences=0 * query.arrays.sentences))
+    frames = [np.array(vectors, np.float32).reshape(-1, len(THINGS)) for vectors in (right, wrong)]
+    return dataclasses.replace(query, examples=Examples(*frames))
+
+
+@pytest.mark.parametrize("thing", [None, 60], ids=["alone", "with words that no frame fits"])
+def test_an_example_finds_the_other_shots_of_its_set_up(thing):
+    footage = video((1, 4), (2, 5), (1, 6), (3, 4), (1, 2))
+    asked = by_examples(footage.picture.vectors[:1], thing=thing)
     assert sorted(places(search([footage], asked, every=True))) == [(0, 0, 4), (0, 9, 15), (0, 19, 21)]
+
+
+def test_right_examples_add_up_however_unlike_they_are():
+    footage = video(*[(thing, 2) for thing in (1, 2, 3, 4, 5, 1, 6, 2, 7, 3)])
+    asked = by_examples(footage.picture.vectors[[0, 2, 4]])
+    hits = search([footage], asked, every=True)
+    assert [second for second in range(1, 20, 2) if any(hit.start_s < second < hit.end_s for hit in hits)] == [
+        *(1, 3, 5),
+        *(11, 15, 19),
+    ]
+
+
+def test_a_wrong_example_takes_its_look_alikes_with_it():
+    footage = video(*filler(1), (1, 3), *filler(1), (1, 3), *filler(1), (1, 3))
+    for rows, place in ((slice(5, 8), 8), (slice(13, 16), 8), (slice(21, 24), 9)):
+        footage.picture.vectors[rows] = unit(FRAME + 1.2 * THINGS[1] + 0.8 * THINGS[place])
+    assert len(search([footage], query_for(1), every=True)) == 3
+    asked = by_examples([], footage.picture.vectors[5], thing=1)
+    assert places(search([footage], asked, every=True)) == [(0, 21, 24)]
+
+
+def test_a_reported_line_is_also_compared_in_the_speakers_words():
+    film = [video(*filler(4), speech=lines(("I will win.", 5, 0.9, 3, 6)))]
+    reported = query_for(6, texts=["he boasts that he will win"])
+    spoken = dataclasses.replace(reported, spoken_vectors=np.stack([THINGS[5]] * 2))
+    assert search(film, reported, every=True) == [] and places(search(film, spoken, every=True)) == [(0, 3, 6)]
 
 
 def trained():

@@ -7,7 +7,7 @@ from mamba_vmr.model.retrieval.words import WordIndex
 from mamba_vmr.search import Library
 from mamba_vmr.search.settings import ENCODER
 from mamba_vmr.tasks.pipeline.predict import prediction_pipeline, write_predictions
-from mamba_vmr.tasks.retrieval.ablations import ablations_of
+from mamba_vmr.tasks.retrieval.rewording import ablations_of
 from support.projects import computed
 
 ZERO_SHOT = "model.preset=zero-shot"

@@ -1,15 +1,17 @@
-"""Chooses the words of a query that must each have evidence of their own, and leaves them out one at a time."""
+"""Other wordings of a query that the Retriever compares it with: without one of its words, and as it is spoken."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 
 from ...base.quotes import quoted
 from ...model.retrieval.calibration import Calibration
 from ...model.retrieval.query import Ablation, EmbeddedQuery
+from ...model.retrieval.reported import as_spoken
 from ...storage.workspace import Workspace
-from ..engine.encoders import picture_encoder
+from ..engine.encoders import picture_encoder, sentence_encoder
 from ..engine.settings import Settings
-from ..language.verbs import AUXILIARIES, Word, parse
+from ..language.verbs import AUXILIARIES, Word, count_verbs, parse
 
 WORDS_OF_A_LONE_EVENT = 3
 """Each word costs one more pass through the text encoder. With this many, a search takes about twice as long."""
@@ -19,9 +21,17 @@ MODIFIER_TAGS = ("JJ", "CD")
 CONTENT_TAGS = (*MODIFIER_TAGS, "NN", "VB")
 
 
-def weighs_words(settings: Settings) -> bool:
-    """Whether the encoder's calibration has a use for ablations."""
-    return "weakest word" in Calibration.of(settings.encoder.model).weights["picture"]
+def with_rewordings(query: EmbeddedQuery, settings: Settings, workspace: Workspace) -> EmbeddedQuery:
+    """They are cheap beside a search, so they are never stored."""
+    if _weighs_words(settings.encoder.model):
+        actions = [text for text in query.texts if count_verbs(text)]
+        ablations = ablations_of(query.events)
+        vectors = picture_encoder(settings, workspace).embed_texts([ablation.text for ablation in ablations])
+        query = dataclasses.replace(query, actions=actions, ablations=ablations, ablation_vectors=vectors)
+    spoken = [as_spoken(text) for text in query.texts]
+    if spoken != query.texts and query.arrays.sentences.any():
+        query = dataclasses.replace(query, spoken_vectors=sentence_encoder(settings, workspace).embed(spoken))
+    return query
 
 
 def ablations_of(events: Sequence[str]) -> list[Ablation]:
@@ -41,11 +51,10 @@ def ablations_of(events: Sequence[str]) -> list[Ablation]:
     return ablations
 
 
-def with_ablations(query: EmbeddedQuery, settings: Settings, workspace: Workspace) -> EmbeddedQuery:
-    """For a query whose other vectors come from stored rows."""
-    ablations = ablations_of(query.events)
-    vectors = picture_encoder(settings, workspace).embed_texts([ablation.text for ablation in ablations])
-    return dataclasses.replace(query, ablations=ablations, ablation_vectors=vectors)
+@functools.cache
+def _weighs_words(encoder: str) -> bool:
+    """Whether the encoder's calibration has a use for ablations and verbs."""
+    return "weakest word" in Calibration.of(encoder).weights["picture"]
 
 
 def _priority(word: Word) -> tuple[bool, int]:
