@@ -23,6 +23,7 @@ def _check_path(text: str) -> str:
 
 
 PathText = Annotated[str, Field(min_length=1, max_length=1000), AfterValidator(_check_path)]
+MarkedFrame = Annotated[str, Field(pattern=r"^[^@]{1,200}@[0-9]{1,6}(\.[0-9]+)?$")]
 
 
 class SearchRequest(Strict):
@@ -41,8 +42,12 @@ class SearchRequest(Strict):
     """Only videos recorded before this date."""
     exclude: list[PathText] = Field([], max_length=100)
     """Glob patterns of files and folders to leave out."""
+    like: list[MarkedFrame] = Field([], max_length=limits.EXAMPLES)
+    """Right hits, each as its `video_id`, an `@` and its `at_s`."""
+    unlike: list[MarkedFrame] = Field([], max_length=limits.EXAMPLES)
+    """Wrong hits, in the same form."""
     like_video: str | None = None
-    """The `video_id` of a frame that serves as the example."""
+    """The `video_id` of any frame that serves as the example, in place of an upload."""
     like_at: Seconds = 0
     """The time of that frame."""
 

@@ -9,14 +9,14 @@ from fastapi import APIRouter, Query, Request, Response
 from ...base import limits
 from ...base.errors import UserError
 from ...tasks.tracks.table import TRACKS
+from ..examples import FRAME_SIDE, Example
 from ..library import Library
 from ..question import check_question
 from ..results import Hit
 from .queues import Queues
 from .schemas import SearchRequest, TrackAnswer, json_response
-from .videos import frame_of
+from .videos import file_of, frame_of
 
-EXAMPLE_SIDE = 720
 UPLOAD = {"required": True, "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
 
 
@@ -46,7 +46,7 @@ def routes(library: Library, queues: Queues) -> APIRouter:
 
 def _search(library: Library, asked: SearchRequest, example: bytes) -> list[Hit]:
     if asked.like_video:
-        example = frame_of(library, asked.like_video, asked.like_at, EXAMPLE_SIDE)
+        example = frame_of(library, asked.like_video, asked.like_at, FRAME_SIDE)
     if not example:
         return _search_like(library, asked, None)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
@@ -58,15 +58,19 @@ def _search(library: Library, asked: SearchRequest, example: bytes) -> list[Hit]
             raise type(error)(str(error).replace(str(file), file.name)) from error
 
 
-def _search_like(library: Library, asked: SearchRequest, like: Path | None) -> list[Hit]:
+def _search_like(library: Library, asked: SearchRequest, example: Path | None) -> list[Hit]:
+    right = _marked_frames(library, asked.like)
+    if example:
+        right.append(Example(example))
     try:
-        check_question(asked.q, like)
+        check_question(asked.q, has_example=bool(right))
     except UserError as error:
         raise UserError(f"q: {str(error).removeprefix('search: ')}") from error
     hits = library.search(
         asked.q,
         asked.top,
-        like,
+        right,
+        unlike=_marked_frames(library, asked.unlike),
         in_=asked.in_ or None,
         all=asked.all,
         folders=asked.folder,
@@ -75,3 +79,12 @@ def _search_like(library: Library, asked: SearchRequest, like: Path | None) -> l
         exclude=asked.exclude,
     )
     return hits[: limits.HITS]
+
+
+def _marked_frames(library: Library, marks: list[str]) -> list[Example]:
+    frames = []
+    for mark in marks:
+        video_id, at_s = mark.split("@")
+        copies = library.snapshot().copies_of(video_id)  # They may be offline, since the index has the frame.
+        frames.append(Example(copies[0].path if copies else file_of(library, video_id), float(at_s)))
+    return frames

@@ -18,6 +18,7 @@ const ANYWHERE = [
     actions: { ArrowUp: () => focusNextHit(-1), ArrowDown: () => focusNextHit(1) },
   },
   { keys: "S", does: "Add to the selects, or take out", actions: { s: toggleSelected } },
+  { keys: "Y X", does: "Mark a hit right or wrong", actions: { y: () => mark("right"), x: () => mark("wrong") } },
   { keys: "Alt ← →", does: "Move a select earlier or later", actions: {} }, // The tray handles these.
   { keys: "?", does: "Show these shortcuts", actions: { "?": () => $("keys").showModal() } },
 ];
@@ -32,6 +33,7 @@ const IN_PLAYER = [
   { keys: "I O", does: "Start or end the moment at this frame", actions: { i: trim.markIn, o: trim.markOut } },
   { keys: "N", does: "Begin another piece of this hit", actions: { n: () => moments.openAnotherPiece() } },
   { keys: "R", does: "Play the moment again", actions: { r: player.playAgain } },
+  { keys: "B", does: "Go to the best instant", actions: { b: () => player.seek(moments.posterTime(moments.current())) } },
   { keys: "M", does: "More like this frame", actions: { m: () => $("similar").click() } },
   { keys: "Esc", does: "Close the player", actions: { Escape: viewer.close } },
 ];
@@ -59,6 +61,12 @@ function toggleSelected() {
   const isAnotherHit = focused && focused.id !== moments.hitIdOf(open?.id ?? "");
   const moment = isAnotherHit ? focused : open;
   if (moment) moments.toggleSelected(moment);
+}
+
+/** The hit with the focus, or else the one in the player. */
+function mark(verdict) {
+  const card = document.activeElement.closest(".card") ?? results.currentButton()?.closest(".card");
+  card?.querySelector(`.mark .${verdict}`)?.click();
 }
 
 /** Whether the focused element has a use of its own for the key. */

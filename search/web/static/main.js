@@ -7,6 +7,7 @@ import * as filters from "./filters.js";
 import "./folders.js";
 import "./keys.js";
 import * as library from "./library.js";
+import * as marks from "./marks.js";
 import * as moments from "./moments.js";
 import * as player from "./player.js";
 import * as results from "./results.js";
@@ -32,6 +33,8 @@ $("form").addEventListener("submit", (event) => {
   search.submit();
 });
 filters.changes.addEventListener("change", () => search.submit());
+marks.changes.addEventListener("change", search.refresh);
+$("clear-marks").addEventListener("click", marks.clear);
 example.listen((picture) => search.submitExample({ picture }));
 $("example").addEventListener("click", () => {
   search.submit({});

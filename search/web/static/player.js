@@ -7,6 +7,7 @@ import { feed } from "./source.js";
 import { clock } from "./text.js";
 
 const ROUNDING_S = 0.001; // Times are rounded to milliseconds, so a start may lie just before its frame.
+const LEAD_IN_S = 4;
 const element = $("player");
 let video = null; // as the API describes it, once it has
 let loading = null; // the controller that ends the playback of this video
@@ -31,11 +32,14 @@ export function nearestFrameTime(seconds) {
 /** The start of the frame that is on screen. */
 export const currentFrameTime = () => nearestFrameTime(now() - frameSeconds() / 2 + ROUNDING_S);
 
-/** Goes to the start of the open moment. */
+/** Goes to the start of the open moment. A long, untrimmed hit in the picture opens shortly before its best instant. */
 export function open(play) {
   const moment = moments.current();
   const isLoaded = video?.video_id === moment.video_id;
-  load(moment.start_s + ROUNDING_S, play, isLoaded);
+  const isOneSight = moment.evidence?.matched.join() === "picture" && moment.evidence.events.length <= 1;
+  const leadsWithInstant = isOneSight && !moments.isTrimmed(moment);
+  const start = leadsWithInstant ? Math.max(moment.start_s, moments.posterTime(moment) - LEAD_IN_S) : moment.start_s;
+  load(start + ROUNDING_S, play, isLoaded);
 }
 
 export function close() {

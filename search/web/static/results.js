@@ -3,6 +3,7 @@
 import { $, clamp, icon, make } from "./dom.js";
 import { linesOf, scoreBadge, supportingTracks, trackLabel } from "./evidence.js";
 import { dropFrames, showFrame } from "./frames.js";
+import * as marks from "./marks.js";
 import * as moments from "./moments.js";
 import * as selects from "./selects.js";
 import { clock, counted, fileName, lengthText, shortFolder } from "./text.js";
@@ -18,6 +19,7 @@ export const momentAt = (element) => shownMoments().find((moment) => cards.get(m
 
 /** `actions` has `open(moment)` and `searchLike(videoId, seconds)`. */
 export function show(hits, actions) {
+  const focusedPlace = [...cards.values()].findIndex((card) => card.contains(document.activeElement));
   dropFrames($("results"));
   $("hits").replaceChildren();
   $("weak-hits").replaceChildren();
@@ -33,6 +35,7 @@ export function show(hits, actions) {
   $("results").dataset.tiles = clamp(hits[0]?.events.length ?? 1, 1, MOST_TILES);
   update();
   setTabStop((currentButton() ?? openButtons()[0])?.closest(".card"));
+  openButtons()[focusedPlace]?.focus({ preventScroll: true }); // So that the keys can mark one hit after another.
 }
 
 export function scrollToCurrent() {
@@ -81,7 +84,7 @@ function makeCard(hit, moment, folder, actions) {
     "button",
     { class: "open", onclick: () => actions.open(moment) },
     make("span", { class: "tiles" }, ...makeTiles(moment), make("span", { class: "when" })),
-    make("span", { class: "line", title: hit.video }, make("b", {}, name)),
+    make("span", { class: "line", title: hit.video }, make("b", {}, name), make("time", {}, `at ${clock(hit.at_s)}`)),
     make("span", { class: "line quiet", title: allPaths }, make("span", { class: "folder" }, folder), copies),
     makeReasons(hit, moment.evidence),
     missing.length > 0 && make("span", { class: "line quiet lacks" }, `Not found: ${missing.join(", ")}`),
@@ -103,7 +106,18 @@ function makeCard(hit, moment, folder, actions) {
     icon("search"),
   );
   const tickLabel = make("label", { class: "tick", title: "Select (S)" }, tick, icon("tick"));
-  return make("li", { class: hit.weak ? "card weak" : "card" }, openButton, tickLabel, similarButton);
+  const markButtons = marks.canMark(hit) && makeMarkButtons(hit);
+  return make("li", { class: hit.weak ? "card weak" : "card" }, openButton, tickLabel, similarButton, markButtons);
+}
+
+function makeMarkButtons(hit) {
+  const button = (name, kind, label, key) => {
+    const onclick = () => marks.toggle(hit, kind);
+    return make("button", { class: name, "aria-label": label, title: `${label} (${key})`, onclick }, icon(name));
+  };
+  const right = button("right", marks.RIGHT, "Right: find more like it", "Y");
+  right.setAttribute("aria-pressed", marks.isRight(hit));
+  return make("span", { class: "mark" }, right, button("wrong", marks.WRONG, "Wrong: leave out its like", "X"));
 }
 
 function makeReasons(hit, evidence) {

@@ -7,6 +7,7 @@ import * as example from "./example.js";
 import * as filters from "./filters.js";
 import { dropFrames } from "./frames.js";
 import * as library from "./library.js";
+import * as marks from "./marks.js";
 import * as moments from "./moments.js";
 import * as results from "./results.js";
 import * as selects from "./selects.js";
@@ -22,7 +23,7 @@ let searching = null;
 
 export function hasQuery() {
   const parameters = address.read();
-  return Boolean(parameters.get("q") || parameters.get("like_video") || address.droppedPicture());
+  return Boolean(parameters.get("q") || parameters.get("like_video") || parameters.get("like") || address.droppedPicture());
 }
 
 export const isBusy = () => $("results").getAttribute("aria-busy") === "true";
@@ -34,9 +35,11 @@ export function currentExample() {
   return { picture: address.droppedPicture(), like_video, like_at };
 }
 
-/** Searches for what the form says, by this example. */
-export function submit({ picture, like_video, like_at } = currentExample()) {
+/** Searches for what the form says. Without a new example, the marks stay for as long as the words do. */
+export function submit(newExample) {
+  const { picture, like_video, like_at } = newExample ?? currentExample();
   const parameters = filters.toParameters();
+  if (!newExample && parameters.get("q") === address.read().get("q")) marks.carryOver(parameters);
   if (like_video) {
     parameters.set("like_video", like_video);
     parameters.set("like_at", like_at ?? 0);
@@ -77,6 +80,7 @@ export async function refresh() {
   $("results").setAttribute("aria-busy", hasQuery());
   tell(hasQuery() ? progressText() : "");
   showWelcome();
+  showMarks();
 
   let hits = [];
   try {
@@ -103,6 +107,12 @@ export function showWelcome() {
   const isEmpty = library.status?.folders.length === 0 && !library.status.videos;
   $("first-run").hidden = !isEmpty;
   $("tips").hidden = isEmpty || hasQuery() || !library.status;
+}
+
+function showMarks() {
+  const [right, wrong] = [marks.count(marks.RIGHT), marks.count(marks.WRONG)];
+  $("marked").hidden = !right && !wrong;
+  $("marked").querySelector("span").textContent = `Ranked by your marks: ${right} right, ${wrong} wrong.`;
 }
 
 function searchParameters() {

@@ -35,6 +35,8 @@ export function fit() {
   visible = { start_s: Math.max(0, start_s - margin), end_s: Math.min(player.duration(), end_s + margin) };
   drawCurve(evidence?.relevance ?? []);
   drawEvents(evidence?.events ?? []);
+  $("best").hidden = !Number.isFinite(evidence?.at_s);
+  strip.style.setProperty("--best", clamp(share(evidence?.at_s ?? 0), 0, 1));
   draw();
 }
 

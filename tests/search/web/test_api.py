@@ -94,6 +94,15 @@ def test_a_frame_or_an_uploaded_picture_finds_its_own_moment(served, red_ball):
         assert answer.json()[0]["video"] == hit["video"] == str(red_ball)
 
 
+def test_marks_rank_as_they_do_in_python(served):
+    first, second, third = served.library.search("a fish", 3, in_="picture")
+    like, unlike = [f"{hit.video_id}@{hit.at_s}" for hit in (second, third)], f"{first.video_id}@{first.at_s}"
+    hits = served.api.get("search", params={"q": "a fish", "like": like, "unlike": unlike}).json()
+    own = served.library.search("a fish", like=[second, third], unlike=first)
+    assert [(h["video"], h["start_s"], h["score"]) for h in hits] == [(str(h.video), h.start_s, h.score) for h in own]
+    assert served.api.get("search?q=a&like=unknown@1").status_code == 404
+
+
 CUT = {"video_id": "ID", "start_s": 1, "end_s": 2}
 
 
@@ -104,6 +113,7 @@ CUT = {"video_id": "ID", "start_s": 1, "end_s": 2}
         *[(f"search?q=a&{name}=%00x", None, f"{name}: ") for name in ("in", "after", "before", "all", "tpo")],
         ("search?q=a&folder=%00x", None, r"folder\.0: "),
         ("search?q=+", None, "q: "),
+        ("search?q=a&unlike=x@nan", None, r"unlike\.0: "),
         (f"search?q={'x' * 3000}", None, "q: .*2000"),
         ("search", "no picture", "[^/]*the example[^/]*$"),
         *[(f"videos/ID/frame?at={value}", None, "at: ") for value in ("nan", "-1", "1e30", "")],

@@ -327,6 +327,42 @@ def test_search_by_a_picture_or_a_frame_and_a_hit_whose_file_is_gone(served, pag
     expect(page.locator("#player-message")).to_be_hidden()
 
 
+def test_marking_hits_ranks_the_rest_again_and_the_address_keeps_the_marks(served, page):
+    def shown():
+        wait_for_results(page)
+        return page.locator(".card .line:has(time)").all_text_contents()
+
+    def as_shown(hits):
+        return [f"{hit.video.name}at 0:{hit.at_s:04.1f}" for hit in hits]
+
+    visit(page, served, "q=a fish&in=picture")
+    hits = served.library.search("a fish", 24, in_="picture")
+    assert shown() == as_shown(hits)
+    page.locator(".card").first.hover()
+    page.locator(".card .wrong").first.click()
+    expect(page.locator("#marked")).to_contain_text("0 right, 1 wrong")
+    without = served.library.search("a fish", 24, unlike=hits[0], in_="picture")
+    assert shown() == as_shown(without) != as_shown(hits)
+    page.locator(".card .open").nth(1).focus()
+    page.keyboard.press("y")
+    expect(page.locator("#marked")).to_contain_text("1 right, 1 wrong")
+    reload(page)
+    assert shown() == as_shown(served.library.search("a fish", 24, without[1], unlike=hits[0], in_="picture"))
+    expect(page.locator('.card .right[aria-pressed="true"]')).to_have_count(1)
+    page.go_back()
+    expect(page.locator("#marked")).to_contain_text("0 right, 1 wrong")
+    search(page, "a house")
+    expect(page.locator("#marked")).to_be_hidden()
+
+
+def test_a_long_hit_opens_shortly_before_its_best_instant(served, page, monkeypatch):
+    answer_with(served, monkeypatch, start_s=0.0, end_s=9.0, at_s=7.0, matched=["picture"], lines={})
+    visit(page, served, "q=anything")
+    page.locator(".card .open").click()
+    player_reaches(page, "v.readyState > 2")
+    assert page.evaluate("document.querySelector('video').played.start(0)") == pytest.approx(3, abs=0.3)
+
+
 def test_from_an_empty_workspace_to_a_timeline_of_five_selects_across_a_restart(sample, tmp_path, page):
     folder = shutil.copytree(sample / "videos", tmp_path / "home/Footage", ignore=shutil.ignore_patterns("*[23].*"))
     url = f"http://127.0.0.1:{(port := free_port())}"
