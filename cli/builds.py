@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from ..base.errors import UserError
-from .options import Config, Json, Limit, Only, Place, Seeds, Set, Until, open_config, open_workspace
+from .options import Config, Json, Limit, Only, Overrides, Seeds, Until, WorkspaceOption, open_config, open_workspace
 from .output import plain, print_json, print_table, say
 
 if TYPE_CHECKING:
@@ -24,8 +24,8 @@ METRICS = {
 
 def demo(
     folder: Annotated[Path, typer.Argument(help="Where to write the sample data.")] = Path("mamba-vmr-demo"),
-    workspace: Place = None,
-    set: Set = None,
+    workspace: WorkspaceOption = None,
+    set: Overrides = None,
 ) -> None:
     """Make a small sample data set and take it through every stage, on a CPU."""
     from ..tasks.datasets.sample import write_sample
@@ -41,17 +41,17 @@ def demo(
     true_start_s, true_end_s = item.query.spans[0]
     print(f'\n"{item.query.text}"\nis in {video} from {start_s:.1f} s to {end_s:.1f} s', end=" ")
     print(f"(truly {true_start_s:.1f} s to {true_end_s:.1f} s).\n\nTry:")
-    place, videos = (
+    location, videos = (
         plain(shlex.quote(path)) for path in (workspace or str(folder / "workspace"), str(folder / "videos"))
     )
-    print(f'  mamba-vmr sql "SELECT query_id, prompt FROM prompts LIMIT 5" --workspace {place}')
+    print(f'  mamba-vmr sql "SELECT query_id, prompt FROM prompts LIMIT 5" --workspace {location}')
     print(f'  mamba-vmr search "a rocket takes off, then a fish swims" {videos}')
 
 
 def run(
     config: Config,
-    workspace: Place = None,
-    set: Set = None,
+    workspace: WorkspaceOption = None,
+    set: Overrides = None,
     until: Until = None,
     only: Only = None,
     limit: Limit = None,
@@ -65,11 +65,11 @@ def run(
     from ..tasks.pipeline.run import Pipeline
     from ..tasks.pipeline.seeds import mean_headline, seeded
 
-    settings, place = open_config(config, set, workspace)
+    settings, opened = open_config(config, set, workspace)
 
     def build(seed_settings: "Settings") -> "Summary":
         stages = choose(until, only)
-        return _run(Pipeline(seed_settings, place, stages, limit=limit, retry_failed=retry_failed, name=name or None))
+        return _run(Pipeline(seed_settings, opened, stages, limit=limit, retry_failed=retry_failed, name=name or None))
 
     if seeds == 1:
         return _conclude(build(settings), json)
@@ -91,8 +91,8 @@ def predict(
     out: Annotated[Path, typer.Option(help="The file to write.")],
     split: Literal["train", "val", "test"] = "val",
     format: Literal["qvhighlights", "tvr"] = "qvhighlights",
-    workspace: Place = None,
-    set: Set = None,
+    workspace: WorkspaceOption = None,
+    set: Overrides = None,
 ) -> None:
     """Write predictions for every query of a split, in an official format."""
     from ..tasks.pipeline.predict import prediction_pipeline, write_predictions
@@ -104,7 +104,7 @@ def predict(
     say(write_predictions(pipeline, split, format, out))
 
 
-def up(port: Annotated[int, typer.Option(min=1, max=65535)] = 4200, workspace: Place = None) -> None:
+def up(port: Annotated[int, typer.Option(min=1, max=65535)] = 4200, workspace: WorkspaceOption = None) -> None:
     """Start a Prefect server, a pool, the deployments and a worker, until Ctrl-C."""
     from ..base.platform import export_line
     from ..flows.up import serve_deployments

@@ -4,14 +4,14 @@ from typing import Annotated
 
 import typer
 
-from .options import Json, Place, Set, open_workspace
+from .options import Json, Overrides, WorkspaceOption, open_workspace
 from .output import plain, print_json, say
 
 
 def doctor(
     config: Annotated[str | None, typer.Argument(help="A config. Without one, the install is checked.")] = None,
-    workspace: Place = None,
-    set: Set = None,
+    workspace: WorkspaceOption = None,
+    set: Overrides = None,
     json: Json = False,
 ) -> None:
     """Try each part that a config needs on a few rows, on this machine. Stores nothing in the workspace."""

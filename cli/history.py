@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ..base.errors import UserError
-from .options import Json, Place, open_workspace
+from .options import Json, WorkspaceOption, open_workspace
 from .output import plain, print_json, print_table, say
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ BUILD = "A build's id, or a run's name."
 def diff(
     before: Annotated[str | None, typer.Argument(help=f"{BUILD} By default the one before the latest.")] = None,
     after: Annotated[str | None, typer.Argument(help=f"{BUILD} By default the latest.")] = None,
-    workspace: Place = None,
+    workspace: WorkspaceOption = None,
     json: Json = False,
 ) -> None:
     """Show what differs between two builds: settings, prompts, rows, answers and metrics."""
@@ -73,7 +73,7 @@ def show(
         str | None, typer.Option(metavar="SQL", help="A condition on the view `queries` and on `iou`.")
     ] = None,
     out: Annotated[Path, typer.Option(help="The HTML file to write.")] = Path("show.html"),
-    workspace: Place = None,
+    workspace: WorkspaceOption = None,
 ) -> None:
     """Write a page on chosen queries: events, subtitles, prior, frames, relevance and gate."""
     from ..tasks.pipeline.build import Build
@@ -88,7 +88,7 @@ def show(
     print(plain(out))
 
 
-def pin(build: Annotated[str, typer.Argument(help=BUILD)], workspace: Place = None) -> None:
+def pin(build: Annotated[str, typer.Argument(help=BUILD)], workspace: WorkspaceOption = None) -> None:
     """Make a build the latest, and its config the one that the nightly run follows and the views show."""
     from ..storage import history
 
@@ -100,7 +100,7 @@ def pin(build: Annotated[str, typer.Argument(help=BUILD)], workspace: Place = No
 
 def unpin(
     dataset: Annotated[str | None, typer.Argument(help="A data set's name. By default all.")] = None,
-    workspace: Place = None,
+    workspace: WorkspaceOption = None,
 ) -> None:
     """Let the newest complete build without a name be the latest again."""
     from ..storage import history

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ..base.errors import UserError
-from .options import Json, Place, Set
+from .options import Json, Overrides, WorkspaceOption
 from .output import counted, plain, print_json, print_table, say
 
 if TYPE_CHECKING:
@@ -35,8 +35,8 @@ def index(
     workers: Workers = None,
     checkpoint: Checkpoint = None,
     language: Language = None,
-    workspace: Place = None,
-    set: Set = None,
+    workspace: WorkspaceOption = None,
+    set: Overrides = None,
 ) -> None:
     """Remember folders and settings, and index the picture, speech and on-screen text. Searching works meanwhile."""
     from .progress import Terminal
@@ -55,8 +55,8 @@ def status(
     paths: Paths = None,
     checkpoint: Checkpoint = None,
     language: Language = None,
-    workspace: Place = None,
-    set: Set = None,
+    workspace: WorkspaceOption = None,
+    set: Overrides = None,
     json: Json = False,
 ) -> None:
     """Show the library's folders, and what is pending, offline or skipped."""
@@ -89,7 +89,9 @@ def _print_status(state: "Status") -> None:
         print(f"  {plain(skipped.path)}: {plain(skipped.reason)}")
 
 
-def forget(path: Annotated[Path, typer.Argument(help="A folder or a video.")], workspace: Place = None) -> None:
+def forget(
+    path: Annotated[Path, typer.Argument(help="A folder or a video.")], workspace: WorkspaceOption = None
+) -> None:
     """Drop a folder from the library. Its files are left alone."""
     from ..search.filters import absolute
 
@@ -107,8 +109,8 @@ def transcript(
     video: Path,
     out: Annotated[Path | None, typer.Option(help="A new .srt or .vtt file. By default SRT is printed.")] = None,
     language: Language = None,
-    workspace: Place = None,
-    set: Set = None,
+    workspace: WorkspaceOption = None,
+    set: Overrides = None,
 ) -> None:
     """Save what is said in a video. If it has no subtitles, it is transcribed."""
     from ..media.subtitles import write_subtitles

@@ -9,10 +9,12 @@ if TYPE_CHECKING:
     from ..tasks.engine.settings import Settings
 
 Config = Annotated[str, typer.Argument(help="A TOML file, or a shipped config, such as tvr or activitynet.")]
-Place = Annotated[
+WorkspaceOption = Annotated[
     str | None, typer.Option("--workspace", envvar="MAMBA_VMR_WORKSPACE", help="A folder or s3:// URL for all results.")
 ]
-Set = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a setting. Repeatable.")]
+Overrides = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a setting. Repeatable.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Until = Annotated[str | None, typer.Option(metavar="STAGE", help="This stage and those that it needs.")]
 Only = Annotated[str | None, typer.Option(metavar="STAGE", help="This stage alone.")]
@@ -20,19 +22,19 @@ Seeds = Annotated[int, typer.Option(min=1, metavar="N", help="Train N models, fr
 Limit = Annotated[int | None, typer.Option(min=1, metavar="N", help="A trial run on N queries.")]
 
 
-def open_workspace(place: str | None, must_exist: bool = False) -> "Workspace":
+def open_workspace(location: str | None, must_exist: bool = False) -> "Workspace":
     from ..storage.workspace import MARKER, Workspace, WorkspaceError
 
-    workspace = Workspace.chosen(place)
+    workspace = Workspace.chosen(location)
     if must_exist and not workspace.exists(MARKER):
         raise WorkspaceError(f"there is no workspace at {workspace.location}; give one with --workspace")
     return workspace
 
 
-def open_config(config: str, overrides: list[str] | None, place: str | None) -> tuple["Settings", "Workspace"]:
+def open_config(config: str, overrides: list[str] | None, location: str | None) -> tuple["Settings", "Workspace"]:
     from ..tasks.engine.config import load_settings
 
-    return load_settings(config, overrides or ()), open_workspace(place)
+    return load_settings(config, overrides or ()), open_workspace(location)
 
 
 def names(values: list[str] | None) -> list[str]:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from .options import Config, Json, Limit, Only, Place, Set, Until, open_config
+from .options import Config, Json, Limit, Only, Overrides, Until, WorkspaceOption, open_config
 from .output import counted, plain, print_json, print_table, say
 
 if TYPE_CHECKING:
@@ -16,8 +16,8 @@ SUGGESTED_QUERIES = 20
 
 def plan(
     config: Config,
-    workspace: Place = None,
-    set: Set = None,
+    workspace: WorkspaceOption = None,
+    set: Overrides = None,
     until: Until = None,
     only: Only = None,
     limit: Limit = None,

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from .options import Config, Json, Limit, Place, Set, names, open_config
+from .options import Config, Json, Limit, Overrides, WorkspaceOption, names, open_config
 from .output import counted, print_json, print_table, say, show
 
 if TYPE_CHECKING:
@@ -19,17 +19,17 @@ def controls(
     trained: Annotated[bool, typer.Option("--trained", help="Train the config's model with each prior.")] = False,
     generated: Annotated[bool, typer.Option("--generated", help="Also render the config's own prior.")] = False,
     limit: Limit = None,
-    workspace: Place = None,
-    set: Set = None,
+    workspace: WorkspaceOption = None,
+    set: Overrides = None,
     json: Json = False,
 ) -> None:
     """Show what a prior can add on your data: floor, storyboard, retrieved and ceiling. Needs no GPU."""
     from ..tasks.pipeline.controls import compare_priors
     from .progress import Terminal
 
-    settings, place = open_config(config, set, workspace)
+    settings, opened = open_config(config, set, workspace)
     with Terminal() as terminal:
-        comparisons = compare_priors(settings, place, terminal, trained=trained, generated=generated, limit=limit)
+        comparisons = compare_priors(settings, opened, terminal, trained=trained, generated=generated, limit=limit)
     if json:
         print_json(comparisons)
         return
@@ -62,8 +62,8 @@ def calibrate(
     config: Config,
     queries: Annotated[int, typer.Option(min=1, help="How many queries' prompts to render.")] = 8,
     profiles: Annotated[list[str] | None, typer.Option(help="Which profiles, with commas. By default all.")] = None,
-    workspace: Place = None,
-    set: Set = None,
+    workspace: WorkspaceOption = None,
+    set: Overrides = None,
     json: Json = False,
 ) -> None:
     """Measure each render profile's speed, and how well it agrees with `exact`, clip for clip and at equal cost."""
@@ -80,8 +80,8 @@ def export_prompts(
     config: Config,
     out: Annotated[Path, typer.Option(help="The JSON Lines file to write.")],
     limit: Limit = None,
-    workspace: Place = None,
-    set: Set = None,
+    workspace: WorkspaceOption = None,
+    set: Overrides = None,
 ) -> None:
     """Write each query's prompt and file name, to make its clips elsewhere for prior.source=folder."""
     from ..tasks.pipeline import export_prompts

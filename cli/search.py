@@ -10,7 +10,7 @@ import typer
 from ..base import limits
 from ..base.errors import UserError
 from .library import Checkpoint, Language, Paths, Transcribe, Workers, name_skipped, open_library
-from .options import Json, Place, Set
+from .options import Json, Overrides, WorkspaceOption
 from .output import counted, plain, print_json, say
 
 if TYPE_CHECKING:
@@ -50,8 +50,8 @@ def search(
     language: Language = None,
     transcribe: Transcribe = False,
     workers: Workers = None,
-    workspace: Place = None,
-    set: Set = None,
+    workspace: WorkspaceOption = None,
+    set: Overrides = None,
     json: Json = False,
 ) -> None:
     """Find moments in your own videos. The picture of new and changed files is indexed first."""

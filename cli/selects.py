@@ -7,7 +7,7 @@ import typer
 
 from ..base.errors import UserError
 from .library import open_library
-from .options import Json, Place, Set
+from .options import Json, Overrides, WorkspaceOption
 from .output import counted, plain, print_json, say
 
 if TYPE_CHECKING:
@@ -25,8 +25,8 @@ def selects(
     ] = None,
     export: Annotated[Path | None, typer.Option(metavar="DIR", help="Cut its selects into clips here.")] = None,
     handles: Annotated[float, typer.Option(min=0, max=3600, help="Seconds more at both ends of each.")] = 0,
-    workspace: Place = None,
-    set: Set = None,
+    workspace: WorkspaceOption = None,
+    set: Overrides = None,
     json: Json = False,
 ) -> None:
     """List the selects that you chose in the page, or export them."""

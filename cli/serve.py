@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from .library import Checkpoint, Language, Paths, Workers, open_library
-from .options import Place, Set
+from .options import Overrides, WorkspaceOption
 
 
 def serve(
@@ -19,8 +19,8 @@ def serve(
     checkpoint: Checkpoint = None,
     language: Language = None,
     workers: Workers = None,
-    workspace: Place = None,
-    set: Set = None,
+    workspace: WorkspaceOption = None,
+    set: Overrides = None,
 ) -> None:
     """Search your videos in a web page and an API, on this machine only. Folders are indexed and followed meanwhile."""
     import threading

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from .options import Config, Json, Place, Seeds, Set, names, open_config
+from .options import Config, Json, Overrides, Seeds, WorkspaceOption, names, open_config
 from .output import plain, print_json, print_table, say, show
 
 if TYPE_CHECKING:
@@ -65,8 +65,8 @@ def ablate(
     split: Split = None,
     out: Annotated[Path | None, typer.Option(help="Also write the report, as .tex, .md or .html.")] = None,
     plan: Annotated[bool, typer.Option("--plan", help="Only list the variants and their cost.")] = False,
-    workspace: Place = None,
-    set: Set = None,
+    workspace: WorkspaceOption = None,
+    set: Overrides = None,
     json: Json = False,
 ) -> None:
     """Run the paper's ablations. Variants share every row that they can."""
@@ -76,9 +76,9 @@ def ablate(
     from ..tasks.study.report import Report
     from ..tasks.study.tables import ablation_rows
 
-    settings, place = open_config(config, set, workspace)
-    document = Report(place, out, config, set or ()) if out else None
-    ablation = Ablation(settings, place, names(variants), seeds, split)
+    settings, opened = open_config(config, set, workspace)
+    document = Report(opened, out, config, set or ()) if out else None
+    ablation = Ablation(settings, opened, names(variants), seeds, split)
     if plan:
         return show(ablation.costs, json, ["variant", "rows", "seconds", "render_hours", "skipped"])
     for cost in ablation.costs:
@@ -128,17 +128,17 @@ def report(
         typer.Option(metavar="FILE|BUILD", help="Other predictions, a run's name or a build's id. Repeatable."),
     ] = None,
     split: Split = None,
-    workspace: Place = None,
-    set: Set = None,
+    workspace: WorkspaceOption = None,
+    set: Overrides = None,
     json: Json = False,
 ) -> None:
     """Write a config's results, ablations, curves and timelines."""
     from ..tasks.study.report import Report
     from ..tasks.study.study import Study
 
-    settings, place = open_config(config, set, workspace)
-    document = Report(place, out, config, set or ())
-    study = Study(settings, place, split, compare or ())
+    settings, opened = open_config(config, set, workspace)
+    document = Report(opened, out, config, set or ())
+    study = Study(settings, opened, split, compare or ())
     headline = document.write(study)
     _list_stale(study)
     if os.environ.get("PREFECT_API_URL"):

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ..base.errors import UserError
-from .options import Json, Place, Set, open_workspace
+from .options import Json, Overrides, WorkspaceOption, open_workspace
 from .output import plain, say, show
 
 
@@ -15,7 +15,7 @@ def sql(
     build: Annotated[
         str | None, typer.Option(help="Show this build, by its id or its run's name, not the latest.")
     ] = None,
-    workspace: Place = None,
+    workspace: WorkspaceOption = None,
     json: Json = False,
 ) -> None:
     """Query the workspace's views with DuckDB. `SHOW TABLES` lists them."""
@@ -45,7 +45,7 @@ def gc(
     renders: Annotated[bool, typer.Option("--renders", help="Also renders that no kept build uses.")] = False,
     keep: Annotated[int, typer.Option(min=1, help="Complete builds to keep of each config.")] = 2,
     grace: Annotated[float, typer.Option(min=0, help="Seconds for running queries to finish with old files.")] = 10,
-    workspace: Place = None,
+    workspace: WorkspaceOption = None,
     json: Json = False,
 ) -> None:
     """List what old builds and deleted videos have left. With --delete, free it and merge small files."""
@@ -73,8 +73,8 @@ def gc(
 def export_priors(
     source: Annotated[str, typer.Argument(help="A config, or a data set's name.")],
     target: Annotated[str, typer.Argument(help="A new folder or s3:// URL.")],
-    workspace: Place = None,
-    set: Set = None,
+    workspace: WorkspaceOption = None,
+    set: Overrides = None,
     json: Json = False,
 ) -> None:
     """Copy the priors of the latest complete build, for another workspace to import."""
@@ -86,7 +86,7 @@ def export_priors(
     show([{"stage": stage, "rows": rows} for stage, rows in copied.items()], json)
 
 
-def import_priors(source: str, workspace: Place = None, json: Json = False) -> None:
+def import_priors(source: str, workspace: WorkspaceOption = None, json: Json = False) -> None:
     """Add exported priors to the workspace."""
     from ..tasks.pipeline import exchange
 
