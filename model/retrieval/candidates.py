@@ -32,6 +32,10 @@ ALTERNATIVES = 100
 """The spans that a window proposes when other spans of the same moment are wanted too."""
 MOST_OVERLAP = 0.7
 """The highest IoU between two such alternatives."""
+APART_GAP_COST = 0.3
+"""Events that do not follow each other closely are sought again, at this share of a gap's usual cost."""
+APART_DISCOUNT = 0.4
+"""Their score is multiplied by this, so that events which do follow closely somewhere else come first."""
 
 
 class Source(enum.Enum):
@@ -122,7 +126,10 @@ class CandidateGenerator:
         """With `distinct`, each occurrence comes once. Otherwise other spans of the best moment come too."""
         from_picture = self._occurrences if distinct else self._alternatives
         if self.is_chain:  # There, a passage can only be one of the links.
-            return list(from_picture())
+            candidates = list(from_picture())
+            if distinct and candidates[0].is_weak:
+                candidates += self._events_apart()
+            return candidates
         if not self._context.uses_picture:
             return self.passage_candidates()
         return [*self.passage_candidates(), *from_picture()]
@@ -137,10 +144,10 @@ class CandidateGenerator:
             candidates += self.scored(np.column_stack([times_s, np.zeros(len(times_s))]), Source.PASSAGE)
         return candidates
 
-    def scored(self, proposals: np.ndarray, source: Source) -> list[Candidate]:
-        """`proposals` are rows of a start, an end and the log of the expected IoU."""
+    def scored(self, proposals: np.ndarray, source: Source, chain: Chain | None = None) -> list[Candidate]:
+        """`proposals` are rows of a start, an end and the log of the expected IoU. `chain` divides them into events."""
         spans_s = proposals[:, :2]
-        parts_s = self._chain.divide(spans_s) if self.is_chain else spans_s[:, None]
+        parts_s = (chain or self._chain).divide(spans_s) if self.is_chain else spans_s[:, None]
         log_odds = self._log_odds(self.texts, parts_s, source)
         event_log_scores = log_sigmoid(log_odds + self._calibration.weigh("hit", self.hit_features))
         if self._is_unsplit:  # It counts only where it describes the span better than any of its events does.
@@ -215,8 +222,27 @@ class CandidateGenerator:
         for candidate in candidates:
             yield candidate.rescored(shift + candidate.log_expected_iou)
 
+    def _events_apart(self) -> list[Candidate]:
+        """The best moment in which other things may happen between the events, unless that one is weak too."""
+        chain = self._chain_with(APART_GAP_COST)
+        proposal = next(chain.best(0.0, self._calibration.weights["choice"]["miss"]))
+        (candidate,) = self.scored(np.array([proposal]), Source.PICTURE, chain)
+        candidate = candidate.rescored(candidate.log_score + math.log(APART_DISCOUNT))
+        return [] if candidate.is_weak else [candidate]
+
     @functools.cached_property
     def _chain(self) -> Chain:
+        return self._chain_with(gap_cost=1.0)
+
+    def _chain_with(self, gap_cost: float) -> Chain:
+        gap = np.exp(gap_cost * self._calibration.weigh("gap", self.spans.gap_features()))
+        chain = Chain(self.spans, self._event_probabilities, gap)
+        self._weigh_whole_moments(chain.weights)
+        return chain
+
+    @functools.cached_property
+    def _event_probabilities(self) -> list[np.ndarray]:
+        """For each event, the probability of each span."""
         picture = self.evidence.picture
         misplaced_weight = self._calibration.weights["choice"]["misplaced span"]
         events = []
@@ -226,10 +252,7 @@ class CandidateGenerator:
             events.append(self.spans.softmax(logits))
         if self.is_chain and self.evidence.passages:
             self._share_with_passages(events)
-        gap = np.exp(self._calibration.weigh("gap", self.spans.gap_features()))
-        chain = Chain(self.spans, events, gap)
-        self._weigh_whole_moments(chain.weights)
-        return chain
+        return events
 
     def _weigh_whole_moments(self, weights: np.ndarray) -> None:
         """Applies, in place, what the prior says of the moment as a whole."""

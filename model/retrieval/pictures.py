@@ -20,6 +20,8 @@ from .query import NEUTRAL_SHARE, EmbeddedQuery
 
 EXAMPLE_GAIN = 0.3
 """Cosines between pictures spread about three times as far as those between a picture and a text."""
+COPY_DISCOUNT = 0.6
+"""This share of a likeness above `SAME_SET_UP` is ignored, or an example's own frames would outshine the others."""
 POOLING_TEMPERATURE = 0.03
 """Softmax temperature for pooling a span's frames."""
 TOP_FRAMES_TEMPERATURE = 0.01
@@ -27,7 +29,7 @@ TOP_FRAMES_TEMPERATURE = 0.01
 NEAREST_NEGATIVES = 5
 EXPECTED_GAIN = 0.08
 """A word that is shown raises its text's cosine by about this share of the distance that it moves the text's vector."""
-MISSING_BELOW = -0.06
+MISSING_BELOW = -0.05
 """A word whose gain falls this far short of that is named as missing."""
 WRONG_EXAMPLE_PENALTY = 0.06
 """A copy of a wrong example has its cosine lowered by this much, so that spans avoid it."""
@@ -97,9 +99,9 @@ class PictureScorer:
         if not self.context.uses_picture:
             return text_curves
         if self._query.has_example:
-            # The examples' own frames must not outshine the other occurrences.
             text_share = 0.5 if self._query.text else 0.0
-            curves = text_share * text_curves + EXAMPLE_GAIN * self._likeness.clip(max=SAME_SET_UP)
+            beyond_set_up = (self._likeness - SAME_SET_UP).clip(min=0)
+            curves = text_share * text_curves + EXAMPLE_GAIN * (self._likeness - COPY_DISCOUNT * beyond_set_up)
         elif self._query.prior is not None:
             curves = self._with_prior(text_curves, self._query.prior)
         else:

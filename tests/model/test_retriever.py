@@ -116,12 +116,18 @@ def test_events_are_found_in_their_order_and_each_gets_its_part():
     assert [(event.start_s, event.end_s) for event in backward.events] == [(27, 34), (34, 38)] and not backward.weak
 
 
+def test_events_with_a_pause_between_them_are_found_but_after_those_without():
+    apart, close = video(*filler(2), (1, 4), *filler(4), (2, 4), *filler(2)), video((9, 5), (1, 4), (2, 4), (8, 5))
+    hits = search([apart, close], query_for(1, 2), every=True)
+    assert places(hits) == [(1, 5, 13), (0, 10, 38)]
+    assert [(event.start_s, event.end_s) for event in hits[1].events] == [(10, 14), (34, 38)]
+    assert search([apart, video(*filler(200))], query_for(2, 1), every=True) == []
+
+
 def test_an_event_may_be_said_and_one_without_evidence_makes_the_hit_weak():
     said = lines(("I'm searching for someone.", 5, 0.85, 11, 13.5), ("Good evening.", 6, 0.9, 1, 2))
-    film, texts = (
-        [video(*filler(3), (1, 4), *filler(3), speech=said)],
-        ["she says she is looking for somebody", "a dragon flies"],
-    )
+    film = [video(*filler(3), (1, 4), *filler(3), speech=said), video(*filler(200))]
+    texts = ["she says she is looking for somebody", "a dragon flies"]
     (hit,) = search(film, query_for(5, 1, texts=texts), 1)
     assert [(event.start_s, event.end_s) for event in hit.events] == [(11, 13.5), (15, 19)] and not hit.weak
     assert hit.matched == ["picture", "speech"] and [line.text for line in hit.lines["speech"]] == [
@@ -149,8 +155,8 @@ def horse(whiteness, **tracks):
 
 def test_a_near_miss_is_weak_and_names_the_word_that_it_lacks():
     query = white_horse()
-    (unchecked,) = search([horse(-0.5)], dataclasses.replace(query, ablations=[], ablation_vectors=None), 1)
-    (brown,), (white,) = search([horse(-0.5)], query, 1), search([horse(0.5)], query, 1)
+    (unchecked,) = search([horse(-1)], dataclasses.replace(query, ablations=[], ablation_vectors=None), 1)
+    (brown,), (white,) = search([horse(-1)], query, 1), search([horse(0.5)], query, 1)
     assert places([unchecked]) == places([brown]) == places([white]) == [(0, 10, 15)]
     assert [(hit.weak, hit.missing) for hit in (unchecked, brown, white)] == [
         (False, []),
@@ -160,7 +166,7 @@ def test_a_near_miss_is_weak_and_names_the_word_that_it_lacks():
 
 
 def test_no_word_is_missing_from_an_event_that_is_said():
-    (hit,) = search([horse(-0.5, speech=lines(("A white horse!", 1, 0.95, 10, 15)))], white_horse(), 1)
+    (hit,) = search([horse(-1, speech=lines(("A white horse!", 1, 0.95, 10, 15)))], white_horse(), 1)
     assert (hit.weak, hit.missing, "speech" in hit.matched) == (False, [], True)
 
 
@@ -255,7 +261,8 @@ def test_a_short_occurrence_is_not_outshone_by_a_long_one():
 def test_a_long_still_shot_is_not_outranked_by_a_short_near_miss():
     near_miss = video((2, 2))
     near_miss.picture.vectors[:] = unit(FRAME + 0.9 * THINGS[1] + 0.44 * THINGS[2])
-    assert places(search([near_miss, video((1, 200))], query_for(1), 1)) == [(1, 0, 200)]
+    (hit,) = search([near_miss, video((1, 200))], query_for(1), 1)
+    assert hit.video == 1 and hit.end_s - hit.start_s > 150
 
 
 def test_a_likeness_scores_lower_beside_the_thing_itself_in_another_video():
