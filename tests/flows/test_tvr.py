@@ -165,9 +165,10 @@ def test_the_page_can_be_followed(vllm, rendered, prefect_up, data):
     assert (new["decompose"], new["score_subtitles"], new["embed_videos"]) == (0, 20, 0)
     assert new["render"] == len(changed) <= new["fuse"] <= 20
     assert "+Say whether a subtitle is said during" in printed and "<video" in (folder / "worst.html").read_text()
-    assert re.search(rf"renders that are new +{new['render']} +25", printed)
+    renders = project.sql("SELECT count(DISTINCT prompt) FROM prompts")[0][0]
+    assert re.search(rf"renders that are new +{new['render']} +{renders}", printed)
     diffs = prefect_call(environment, "/artifacts/filter", {"artifacts": {"key": {"any_": ["diff"]}}})
-    assert any(f"| renders that are new | {new['render']} | 25 |" in diff["data"] for diff in diffs)
+    assert any(f"| renders that are new | {new['render']} | {renders} |" in diff["data"] for diff in diffs)
 
     follow(predicting)
     assert len(json.loads((folder / "test.json").read_text())["VCMR"]) == 1

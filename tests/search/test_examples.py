@@ -76,7 +76,7 @@ def test_wrong_examples_alone_are_no_query_and_too_many_are_refused(balls, foota
 
 def test_the_terminal_agrees_with_python_and_leads_with_the_best_instant(built, balls, footage):
     like, unlike = [f"{footage}/blue.mp4@1", f"{footage}/green.mp4@1"], f"{footage}/red.mp4@1"
-    line = ["search", "a ball", str(footage), "--workspace", str(built.location), "--workers", "0"]
+    line = ["search", "a ball", str(footage), "--workspace", str(built.location)]
     line += ["--set", CLIP, "--like", like[0], "--like", like[1], "--unlike", unlike]
     hits = balls.search("a ball", like=like, unlike=unlike)
     printed = json.loads(CliRunner().invoke(app, [*line, "--json"]).stdout)

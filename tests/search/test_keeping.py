@@ -20,7 +20,7 @@ from mamba_vmr.storage.workspace import Workspace, WorkspaceError
 from mamba_vmr.tasks.engine import pieces
 from mamba_vmr.tasks.engine.runner import Observer
 from mamba_vmr.tasks.retrieval import stored_words
-from support.footage import ball, default_library, gc, watch_decoding
+from support.footage import ball, default_library, gc, small_library, watch_decoding
 from support.projects import command
 from support.videos import ffmpeg
 
@@ -151,18 +151,18 @@ def test_a_file_replaced_while_it_is_indexed_poisons_nothing(footage, place, mon
 
 
 def test_a_large_file_is_read_once_and_gets_the_usual_key(footage, place, tmp_path, monkeypatch):
-    noise = ["-f", "lavfi", "-i", "nullsrc=s=320x240:r=5:d=40,noise=alls=100:allf=t", "-qp", 0, "-preset", "ultrafast"]
+    noise = ["-f", "lavfi", "-i", "nullsrc=s=320x240:r=25:d=8,noise=alls=100:allf=t", "-qp", 0, "-preset", "ultrafast"]
     ffmpeg(*noise, file := tmp_path / "large.mp4")
     monkeypatch.setattr(jobs, "LARGE_BYTES", 0)
     read, decoded = [], watch_decoding(monkeypatch)
     monkeypatch.setattr("mamba_vmr.storage.keys._hash", lambda path: pytest.fail("hashed apart"))
     read_at = platform.read_at
     monkeypatch.setattr(platform, "read_at", lambda *given: read.append(len(data := read_at(*given))) or data)
-    default_library(place).add(file)
+    small_library(place, "video.sampling=shots").add(file)
     assert sum(read) < file.stat().st_size / 20
     monkeypatch.undo()
     decoded = watch_decoding(monkeypatch)
-    default_library(place).add(file.rename(tmp_path / "renamed.mp4"))
+    small_library(place, "video.sampling=shots").add(file.rename(tmp_path / "renamed.mp4"))
     assert decoded == []
 
 

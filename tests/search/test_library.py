@@ -214,7 +214,7 @@ def test_a_moment_and_a_line_at_the_end_of_a_long_video_are_found(built, videos,
     ]
     ffmpeg(*inputs, "-filter_complex", "concat,fps=1", "-preset", "ultrafast", "-qp", 0, tmp_path / "long.mp4")
     (tmp_path / "long.srt").write_text("1\n00:50:00,000 --> 00:50:03,000\nThe invoice is overdue.\n")
-    library = small_library(built.location)
+    library = small_library(built.location, "video.sampling=shots")
     library.add(tmp_path / "long.mp4")
     seen, said = library.search(query)[0], library.search("an unpaid bill")[0]
     np.testing.assert_allclose(

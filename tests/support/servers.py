@@ -44,7 +44,7 @@ def llama_program(tmp_path_factory):
     from .gguf_export import export
 
     export(LANGUAGE_MODEL, folder / "model.gguf")
-    line = f'"{server}" -m "{folder}/model.gguf" -c 8192 -np 4 --no-webui -a "$2" "$3" "$4" "$5" "$6"'
+    line = f'"{server}" -m "{folder}/model.gguf" -c 8192 -np 4 -t 1 --no-webui -a "$2" "$3" "$4" "$5" "$6"'
     (folder / "vllm").write_text(f'#!/bin/sh\nLLAMA_API_KEY="$VLLM_API_KEY" exec {line}\n')
     (folder / "vllm").chmod(0o755)
     return folder / "vllm"

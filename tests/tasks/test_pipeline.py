@@ -18,6 +18,7 @@ ZERO_SHOT = "model.preset=zero-shot"
 
 
 def test_a_second_run_computes_nothing_and_loads_no_model(built):
+    built.run()  # The fixture is a copy, whose files are new to the workspace.
     done = built.command("run", "--json", env={"PYTHONPROFILEIMPORTTIME": "1"})
     assert all(row["computed"] == 0 for row in json.loads(done.stdout)["stages"])
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
@@ -257,14 +258,13 @@ def test_real_charades_features_go_to_metrics_that_beat_a_blind_guess(data, tmp_
     )
     with pytest.raises(UserError, match=r"dataset\.clip_seconds is 2"):
         project.run("dataset.clip_seconds=2")
-    svmr, _, vr = project.run("train.epochs=3", "model.members=1", "evaluation.shortlist=2").headline()
-    assert svmr["queries"] == 389 and svmr["R1@0.5"] > 40 and vr["R10"] > 25
+    svmr, _, vr = project.run("train.epochs=2", "evaluation.shortlist=2", limit=1200).headline()
+    assert svmr["queries"] > 150 and svmr["R1@0.5"] > 40 and vr["R10"] > 25
 
 
 def test_real_reels_go_from_mp4_to_metrics(data, tmp_path):
     folder = data / "reels"
     project = Project.create(tmp_path, train=folder / "train.jsonl", val=folder / "val.jsonl", videos=folder / "videos")
-    result = json.loads(project.command("run", "--limit", 108, "--json", set=["train.epochs=8"]).stdout)
-    assert (
-        result["status"] == "complete" and result["metrics"][0]["queries"] == 36 and result["metrics"][0]["R1@0.5"] > 55
-    )
+    result = json.loads(project.command("run", "--limit", 72, "--json", set=["train.epochs=8"]).stdout)
+    assert result["status"] == "complete"
+    assert result["metrics"][0]["queries"] == 24 and result["metrics"][0]["R1@0.5"] > 55

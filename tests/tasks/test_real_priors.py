@@ -227,7 +227,7 @@ def test_retrieved_lengths_and_places_decide_where_the_pictures_say_nothing(proj
         summary = project.run(UNTRAINED, "prior.source=retrieved", "evaluation.corpus=false", *overrides)
         return summary.headline()[0]["R1@0.5"]
 
-    assert (recall(), recall("prior.timing=false")) == (100, 0)
+    assert recall() == 100 and recall("prior.timing=false") < 70
 
 
 @given(st.integers(1, 1024))

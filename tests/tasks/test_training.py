@@ -102,7 +102,8 @@ def test_two_processes_train_as_one_does(built):
     together = weights(built.pipeline(*quiet, "train.processes=2", limit=20).run(observer=(heard := Heard())))
     assert heard.lines[-1] == (0.75, "epoch 4 of 4")
     start = weights(built.run(*quiet, "train.learning_rate=1e-12", limit=20))
-    for part in ("members", "matcher"):
+    # The regressions are left out. Each process fits them alone, and rounding moves them more than four steps would.
+    for part in ("members", ("matcher.clip_in", "matcher.query_in")):
         moves = (
             torch.cat([(end[name] - start[name]).ravel() for name in start if name.startswith(part)])
             for end in (alone, together)

@@ -16,7 +16,7 @@ QUIET_CHROMIUM = ["--disable-background-networking", "--disable-component-update
 QUIET_FIREFOX = {"network.dns.disabled": True, "network.connectivity-service.enabled": False}
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def served(sample, tmp_path_factory):
     """A server in this process, with the default settings.
 
@@ -65,9 +65,9 @@ def red_ball(served):
     served.library.add()
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def browsers():
-    """A function from a browser's name to that browser, which is started once."""
+    """A function from a browser's name to that browser. Playwright's event loop must end before other tests run."""
     from playwright.sync_api import sync_playwright
 
     started = {}

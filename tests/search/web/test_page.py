@@ -358,9 +358,10 @@ def test_marking_hits_ranks_the_rest_again_and_the_address_keeps_the_marks(serve
 def test_a_long_hit_opens_shortly_before_its_best_instant(served, page, monkeypatch):
     answer_with(served, monkeypatch, start_s=0.0, end_s=9.0, at_s=7.0, matched=["picture"], lines={})
     visit(page, served, "q=anything")
+    page.locator("video").evaluate("v => { v.onplaying = () => window.firstTime ??= v.currentTime }")
     page.locator(".card .open").click()
-    player_reaches(page, "v.readyState > 2")
-    assert page.evaluate("document.querySelector('video').played.start(0)") == pytest.approx(3, abs=0.3)
+    player_reaches(page, "v.currentTime > 3.5")
+    assert page.evaluate("window.firstTime") == pytest.approx(3, abs=0.3)
 
 
 def test_from_an_empty_workspace_to_a_timeline_of_five_selects_across_a_restart(sample, tmp_path, page):
