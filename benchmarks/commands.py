@@ -11,11 +11,18 @@ def main(work: Path) -> None:
     config, predictions = work / "charades.toml", work / "charades.jsonl"
     paths = "".join(f"{key} = '{real_data() / 'charades' / file}'\n" for key, file in DATASETS["charades"].items())
     config.write_text(f"[dataset]\nname = 'charades'\nclip_seconds = 1.0\n{paths}")
-    place = ["--workspace", work / "workspace"]
+    place = ["--workspace", work / "commands"]
     commands = [
         ["--help"],
         ["run", config, *place],
+        ["run", config, "--set", "model.preset=zero-shot", "--name", "untrained", *place],
         ["plan", config, *place],
+        ["plan", config, "--set", "language.threshold=0.4", "--try", 20, *place],
+        ["diff", "untrained", *place],
+        ["show", "--out", work / "show.html", *place],
+        ["controls", config, *place],
+        ["pin", "untrained", *place],
+        ["unpin", *place],
         ["predict", config, "--out", predictions, *place],
         ["score", real_data() / "charades/val.txt", predictions],
         ["sql", "SELECT count(*) FROM predictions", *place],
@@ -25,4 +32,8 @@ def main(work: Path) -> None:
     baseline = seconds(lambda: process(sys.executable, "-c", "import torch"))
     for command in commands:
         took = seconds(lambda: process(COMMAND, *command))  # noqa: B023
-        report(str(command[0]), seconds=took, torch_imports=took / baseline)
+        report(
+            " ".join(word for word in command if isinstance(word, str) and word != "--workspace"),
+            seconds=took,
+            torch_imports=took / baseline,
+        )
