@@ -14,14 +14,11 @@ import numpy as np
 from .arrays import unit
 from .calibration import ABSENT, Calibration, Features, enforce_quotes
 from .cues import Place
-from .examples import SAME_SET_UP
 from .footage import Frames
 from .query import NEUTRAL_SHARE, EmbeddedQuery
 
 EXAMPLE_GAIN = 0.3
 """Cosines between pictures spread about three times as far as those between a picture and a text."""
-COPY_DISCOUNT = 0.6
-"""This share of a likeness above `SAME_SET_UP` is ignored, or an example's own frames would outshine the others."""
 POOLING_TEMPERATURE = 0.03
 """Softmax temperature for pooling a span's frames."""
 TOP_FRAMES_TEMPERATURE = 0.01
@@ -100,8 +97,7 @@ class PictureScorer:
             return text_curves
         if self._query.has_example:
             text_share = 0.5 if self._query.text else 0.0
-            beyond_set_up = (self._likeness - SAME_SET_UP).clip(min=0)
-            curves = text_share * text_curves + EXAMPLE_GAIN * (self._likeness - COPY_DISCOUNT * beyond_set_up)
+            curves = text_share * text_curves + EXAMPLE_GAIN * self._likeness
         elif self._query.prior is not None:
             curves = self._with_prior(text_curves, self._query.prior)
         else:
