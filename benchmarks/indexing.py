@@ -31,12 +31,13 @@ def main(work: Path) -> None:
         title = f"{minutes:.1f} minutes of video"
         report(f"{title}, in seconds", release=release_s, ours=ours_s, ratio=release_s / ours_s)
         report(f"{title}, in CPU seconds", release=release_cpu_s, ours=ours_cpu_s, ratio=release_cpu_s / ours_cpu_s)
+        upgrade_s, _ = index(COMMAND, videos, folder / "release", cores=2)
+        report("this version's first `index` of the release's workspace", seconds=upgrade_s)
         compare_searches(Library(folder / "release"), Library(folder / "ours"))
 
 
 def compare_searches(release: Library, ours: Library) -> None:
     """This version searches both indexes, so only their rows differ."""
-    report("due in the release's index", **release.status().pending)
     names = {video.name for video in ours.videos}
     searches = [search for search in takes("fit") if search.truth and search.truth[0].video.name in names]
     first_hits = {}

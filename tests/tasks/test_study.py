@@ -15,18 +15,18 @@ MARKUP = '<img src=x onerror="document.title=1">'
 def test_every_variant_runs_and_the_report_shows_them_in_a_browser(built, rendered, stills, monkeypatch, page):
     for split in ("train", "val"):
         lines = (built.folder / f"{split}.jsonl").read_text().splitlines()
-        (built.folder / f"{split}.jsonl").write_text("\n".join(lines[n] for n in (0, 5)))
+        (built.folder / f"{split}.jsonl").write_text("\n".join(lines[n] for n in (0, -1)))
     built.edit_query("val", 0, query=f"{MARKUP} a star, then a fish", type="=1+1")
     monkeypatch.setattr(memory, "LENGTHS", (8, 16))
     monkeypatch.setattr(memory, "MODELS", {"default": {}})
     overrides = [*rendered, *stills, "train.epochs=1", "dataset.name=tvr", "model.members=2", "language.top_k=4"]
     settings = built.settings(*overrides)
     ablation, summaries = Ablation(settings, built.workspace, [], 1), {}
-    assert {cost.variant: cost.skipped for cost in ablation.costs if cost.skipped} == {"cogvideox": "the same as full"}
+    skipped = {cost.variant: cost.skipped for cost in ablation.costs if cost.skipped}
+    assert skipped == {"cogvideox": "the same as full", "subtitle-vectors": "the same as full"}
     ablation.run(lambda pipeline: summaries.setdefault(pipeline.labels["variant"], pipeline.run()), Observer())
-    assert set(summaries) == set(ablation.variants) - {"cogvideox"} and all(
-        summary.metrics for summary in summaries.values()
-    )
+    assert set(summaries) == set(ablation.variants) - set(skipped)
+    assert all(summary.metrics for summary in summaries.values())
     assert list(computed(summaries["no-gate"])) == ["train", "evaluate"] and "render" in computed(summaries["svd"])
     assert built.sql("SELECT dataset FROM builds WHERE latest") == [("demo",)]
 
