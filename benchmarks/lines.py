@@ -10,7 +10,7 @@ import numpy as np
 import wordfreq
 from mamba_vmr.search import Library
 
-from .measure import COMMAND, process, report, seconds
+from .measure import COMMAND, report, seconds_in_turns
 from .stocking import RANDOM, random_picture, stocked
 
 LINES_PER_VIDEO = 1000
@@ -36,5 +36,5 @@ def main(work: Path) -> None:
         places = [library_of(Path(folder, str(videos)), videos).workspace.location for videos in (1, 1000)]
         for name, query in QUERIES.items():
             commands = [[COMMAND, "search", query, "--workspace", place] for place in places]
-            thousand, million = (seconds(lambda line=line: process(*line), warm=False) for line in commands)
+            thousand, million = seconds_in_turns(commands, repeats=5)
             report(f"a search command, {name} query", thousand=thousand, million=million, ratio=million / thousand)

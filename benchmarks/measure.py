@@ -1,10 +1,11 @@
 """Timing, memory and printing for all benchmarks."""
 
 import os
+import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 COMMAND = str(Path(sys.executable).with_name("mamba-vmr"))
@@ -20,6 +21,12 @@ def seconds(work: Callable[[], object], repeats: int = 3, warm: bool = True) -> 
         work()
         times.append(time.perf_counter() - started)
     return sorted(times)[len(times) // 2]
+
+
+def seconds_in_turns(commands: Sequence[Sequence[object]], repeats: int) -> list[float]:
+    """Each program's median. They take turns, so that a slow spell of the machine falls on all of them."""
+    rounds = [[process(*command)[0] for command in commands] for _ in range(1 + repeats)]
+    return [statistics.median(times) for times in zip(*rounds[1:], strict=True)]
 
 
 def process(*command: object) -> tuple[float, float]:

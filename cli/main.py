@@ -1,5 +1,6 @@
 """The `mamba-vmr` command. Each command imports what it needs when it runs, so `--help` loads nothing heavy."""
 
+import atexit
 import gc
 import io
 import logging
@@ -73,6 +74,7 @@ class _Say(logging.Handler):
 def main() -> None:
     # Imports and a large build make millions of objects that all stay, and the default collects every 700.
     gc.set_threshold(200_000, 10, 10)
+    atexit.register(gc.freeze)  # Otherwise Python collects them all before it exits, which takes 0.3 s.
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
