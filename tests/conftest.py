@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from pathlib import Path
@@ -6,6 +7,7 @@ import pytest
 from hypothesis import settings
 from support.projects import Project
 
+gc.set_threshold(200_000, 10, 10)  # As the command does: imports make millions of objects that all stay.
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 

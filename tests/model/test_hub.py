@@ -9,6 +9,8 @@ import threading
 import pytest
 
 FETCH = """
+import time
+time.sleep = lambda _: None  # The client waits between its tries.
 from mamba_vmr.base.errors import UserError
 from mamba_vmr.model.encoders.hub import Model, current_commit
 for fetch in (lambda: current_commit("lab/model", "main"), lambda: Model("lab/model", "a" * 40).folder("config.json")):

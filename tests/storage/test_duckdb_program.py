@@ -19,9 +19,11 @@ def test_the_duckdb_program_reads_every_view_during_a_run_and_after_it(built, tm
 
     class Reader(Observer):
         def start(self, stage, rows):
-            during[stage] = ask("SELECT count(*) AS n FROM builds WHERE status = 'running'")[0] | counts()
+            if stage == "evaluate":
+                during[stage] = ask("SELECT count(*) AS n FROM builds WHERE status = 'running'")[0] | counts()
 
     built.pipeline("evaluation.shortlist=1").run(observer=Reader())
     seen, after = during["evaluate"], counts()
     assert (seen["n"], seen["queries"]) == (1, 28) and 0 < seen["rows_evaluate"] < after["rows_evaluate"]
-    assert after == {name: built.sql(f"SELECT count(*) FROM {name}")[0][0] for name in after}
+    ours = built.connect()
+    assert after == {name: ours.sql(f"SELECT count(*) FROM {name}").fetchall()[0][0] for name in after}

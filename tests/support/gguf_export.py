@@ -41,8 +41,9 @@ def export(name, path):
         if groups := {"q_proj": heads, "k_proj": shared}.get(key.split(".")[-2]):
             # llama.cpp rotates neighbouring dimensions, and transformers the two halves of a head.
             tensor = tensor.view(groups, 2, -1, tensor.shape[1]).transpose(1, 2).reshape(tensor.shape)
+        kind = gguf.GGMLQuantizationType.Q8_0 if tensor.ndim > 1 else gguf.GGMLQuantizationType.F32
         writer.add_tensor(
-            names.get_name(key, (".weight",)), (tensor.half() if tensor.ndim > 1 else tensor.float()).numpy()
+            names.get_name(key, (".weight",)), gguf.quantize(tensor.float().numpy(), kind), raw_dtype=kind
         )
     writer.write_header_to_file()
     writer.write_kv_data_to_file()

@@ -63,7 +63,9 @@ def wait_until_saved(page):
 def downloaded_timeline(page):
     """The file and span of each clip in the timeline that the tray downloads."""
     page.select_option("#format", "csv")
-    if page.context.browser.browser_type.name == "firefox":  # Playwright does not see its downloads.
+    if page.context.browser.browser_type.name == "firefox":
+        # Playwright does not see its downloads, and takes a late one for the answer to the next reload.
+        page.evaluate("void (HTMLAnchorElement.prototype.click = () => {})")
         with page.expect_response(re.compile("/api/timeline")) as response:
             page.click("#timeline-file")
         content = response.value.body()

@@ -87,12 +87,16 @@ class Project:
         pipeline.check()
         return pipeline.run(budget_s=budget_s)
 
+    def connect(self, build=None):
+        return views.connect(self.workspace, graph.schemas(), build)
+
     def sql(self, statement, build=None):
-        return views.connect(self.workspace, graph.schemas(), build).sql(statement).fetchall()
+        return self.connect(build).sql(statement).fetchall()
 
     def content(self):
         """The tables, without what differs from run to run."""
-        return {view: self.sql(f"SELECT {columns} FROM {view} ORDER BY ALL") for view, columns in CONTENT.items()}
+        sql = self.connect().sql
+        return {view: sql(f"SELECT {columns} FROM {view} ORDER BY ALL").fetchall() for view, columns in CONTENT.items()}
 
     def arguments(self, name, overrides):
         return [

@@ -13,6 +13,7 @@ import urllib.error
 import urllib.request
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import psutil
 import pytest
 from mamba_vmr.tasks.engine.children import Child, free_port
 
@@ -200,9 +201,9 @@ def up(folder, program=BIN / "mamba-vmr", **variables):
         yield child, environment | {"PREFECT_API_URL": url, "PREFECT_API_AUTH_STRING": password}
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def prefect_up(tmp_path_factory):
-    """The environment that reaches a running `up`, and its folder."""
+    """The environment that reaches a running `up`, and its folder. It is stopped early, since it is never idle."""
     folder = tmp_path_factory.mktemp("up")
     with up(folder, MAMBA_VMR_DATA=str(folder / "data"), MAMBA_VMR_API_KEY=API_KEY) as (_, environment):
         yield environment, folder
@@ -254,3 +255,6 @@ def s3(tmp_path, monkeypatch):
         assert server.answers(f"{url}/status", 120), server.last_words()
         s3fs.S3FileSystem().mkdir("bucket")
         yield "s3://bucket"
+        for process in psutil.Process().children(recursive=True):
+            if process.name() == "weed":  # Asked to stop, it takes 20 s.
+                process.kill()
