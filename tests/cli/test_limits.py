@@ -49,7 +49,7 @@ def test_features_past_the_limit_are_refused(capped, tmp_path):
     (tmp_path / "features").mkdir()
     (tmp_path / "val.txt").write_text("a 0 1##a door opens\n")
     with (tmp_path / "features/a.npy").open("wb") as file:
-        np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": (2**21, 512)})
-        file.truncate(file.tell() + 2**32)
+        np.lib.format.write_array_header_1_0(file, {"descr": "|i1", "fortran_order": False, "shape": (2**21, 512)})
+        file.truncate(file.tell() + 2**30)
     config = Project.create(tmp_path, val="val.txt", features="features", clip_seconds=1).config
     assert "over the limit" in capped("run", config, "--only", "embed-videos", cwd=tmp_path, ok=False).stderr

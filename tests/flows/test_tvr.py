@@ -137,7 +137,8 @@ def test_the_page_can_be_followed(vllm, rendered, prefect_up, data):
 
     def stored():
         stages = ("decompose", "score_subtitles", "fuse", "render", "embed_videos")
-        return {stage: project.sql(f"SELECT count(*) FROM rows_{stage}")[0][0] for stage in stages}
+        views = project.connect()
+        return {stage: views.sql(f"SELECT count(*) FROM rows_{stage}").fetchall()[0][0] for stage in stages}
 
     assert "oracle" in follow(controls) and not any(stored()[stage] for stage in ("render", "score_subtitles"))
     assert "many pairs a request" in follow(trying)

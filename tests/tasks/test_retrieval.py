@@ -18,10 +18,12 @@ ZERO_SHOT = "model.preset=zero-shot"
 )
 def test_the_corpus_answers_of_predict_are_the_hits_of_search(built, preset, overrides, tmp_path):
     checkpoint = built.run().checkpoint if preset == "default" else None
-    settings = built.settings(f"model.preset={preset}", *overrides)
-    pipeline = prediction_pipeline(settings, built.workspace, "train", out := tmp_path / "answers.json")
+    every_third_query = (built.folder / "train.jsonl").read_text().splitlines()[::3]
+    (built.folder / "test.jsonl").write_text("\n".join(every_third_query))
+    settings = built.settings(f"model.preset={preset}", f"dataset.test={built.folder / 'test.jsonl'}", *overrides)
+    pipeline = prediction_pipeline(settings, built.workspace, "test", out := tmp_path / "answers.json")
     pipeline.run()
-    write_predictions(pipeline, "train", "tvr", out)
+    write_predictions(pipeline, "test", "tvr", out)
     answers = json.loads(out.read_text())
     names = list(answers["video2idx"])
 
@@ -29,7 +31,7 @@ def test_the_corpus_answers_of_predict_are_the_hits_of_search(built, preset, ove
     library = Library(built.location, checkpoint=checkpoint, overrides=same)
     library.add(*(built.folder / f"videos/{name}.mp4" for name in names))
     assert len(names) == 3
-    for answer in answers["VCMR"][::3]:
+    for answer in answers["VCMR"]:
         hits = library.search(answer["desc"], top=5)
         assert [hit.video.stem for hit in hits] == [names[row[0]] for row in answer["predictions"][:5]]
         for hit, row in zip(hits, answer["predictions"], strict=False):
