@@ -84,11 +84,10 @@ class StreamPlayer {
   }
 
   async read(signal) {
+    if (this.buffer) await this.emptyBuffer(signal);
     const parameters = { start: this.startedAt.toFixed(3), accept: this.acceptedCodecs };
     const response = await request(videoUrl(this.video.video_id, "stream", parameters), { signal });
     this.buffer ??= this.source.addSourceBuffer(response.headers.get("Content-Type"));
-    // The last stream may have ended in the middle of a fragment.
-    if (this.source.readyState === "open") this.buffer.abort();
     const reader = response.body.getReader();
     for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {
       await this.append(chunk.value, signal);
@@ -102,6 +101,14 @@ class StreamPlayer {
     this.source.endOfStream();
   }
 
+  /** The buffer holds one stream at a time, so that a gap in it is a gap in the video. */
+  async emptyBuffer(signal) {
+    await this.bufferIsIdle(signal);
+    this.buffer.remove(0, Infinity);
+    await this.bufferIsIdle(signal);
+    this.buffer.abort(); // The last stream may have ended in the middle of a fragment.
+  }
+
   async append(bytes, signal) {
     for (;;) {
       try {
@@ -112,6 +119,10 @@ class StreamPlayer {
         await nextEvent(this.element, "timeupdate", signal); // There is no room until more has been played.
       }
     }
+    await this.bufferIsIdle(signal);
+  }
+
+  async bufferIsIdle(signal) {
     while (this.buffer.updating) await nextEvent(this.buffer, "updateend", signal);
   }
 
@@ -128,6 +139,7 @@ class StreamPlayer {
   skipGap() {
     const { element } = this;
     const now = element.currentTime;
+    if (now < this.startedAt || this.buffer?.updating) return; // That time may be still to come.
     if (element.readyState > element.HAVE_CURRENT_DATA || this.endOfRangeAt(now + 0.2)) return;
     const next = this.bufferedRanges().find(({ start }) => start > now);
     if (next && next.start < now + 1) element.currentTime = next.start;

@@ -23,6 +23,7 @@ from support.pages import (
     in_both_browsers,
     open_card,
     open_span,
+    pause_at,
     player_reaches,
     reload,
     search,
@@ -127,9 +128,37 @@ def test_a_remuxed_video_shows_the_frame_that_it_has_at_that_time(served, page):
     }"""
     player_reaches(page, "v.readyState > 2")
     for frame in (175, 15):
-        page.locator("#player").evaluate(f"v => {{ v.pause(); v.currentTime = {(frame + 0.5) / RATE} }}")
+        pause_at(page, (frame + 0.5) / RATE)
         player_reaches(page, "!v.seeking && v.readyState > 2")
         assert number(np.reshape(page.locator("#player").evaluate(pixels), (96, 96))) == frame
+
+
+@in_both_browsers
+def test_a_seek_to_just_before_what_has_been_streamed_stays_there(served, page, monkeypatch):
+    answer_with(served, monkeypatch, start_s=30, end_s=33, at_s=31)
+    visit(page, served, "q=anything")
+    open_card(page)
+    for _ in range(2):
+        wanted_s = page.locator("#player").evaluate("v => v.buffered.start(0)") - 0.6
+        pause_at(page, wanted_s)
+        assert player_reaches(page, "!v.seeking && v.readyState > 2") == pytest.approx(wanted_s, abs=0.001)
+
+
+@in_both_browsers
+def test_a_stream_whose_picture_starts_late_plays_from_its_start(served, page):
+    late, source = served.folder / "late.mkv", served.folder / "broadcast.mkv"
+    ffmpeg("-itsoffset", 0.6, "-i", source, "-i", source, "-map", "0:v", "-map", "1:a", "-c", "copy", late)
+    try:
+        served.library.add()
+        visit(page, served, f"q=stripes&folder={late}")
+        open_card(page)
+        for seconds in (15, 0, 0):
+            pause_at(page, seconds)
+            page.click("#play")
+            player_reaches(page, f"!v.seeking && v.currentTime > {seconds + 1} && v.currentTime < {seconds + 3}")
+    finally:
+        late.unlink()
+        served.library.add()
 
 
 @pytest.mark.parametrize("width", [380, 760])
