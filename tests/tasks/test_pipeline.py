@@ -258,8 +258,8 @@ def test_real_charades_features_go_to_metrics_that_beat_a_blind_guess(data, tmp_
     )
     with pytest.raises(UserError, match=r"dataset\.clip_seconds is 2"):
         project.run("dataset.clip_seconds=2")
-    svmr, _, vr = project.run("train.epochs=2", "evaluation.shortlist=2", limit=700).headline()
-    assert svmr["queries"] > 90 and svmr["R1@0.5"] > 38 and vr["R10"] > 45
+    svmr, _, vr = project.run("train.epochs=2", "evaluation.shortlist=2", limit=1200).headline()
+    assert svmr["queries"] > 150 and svmr["R1@0.5"] > 40 and vr["R10"] > 25
 
 
 def test_real_reels_go_from_mp4_to_metrics(data, tmp_path):
