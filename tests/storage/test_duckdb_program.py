@@ -25,5 +25,5 @@ def test_the_duckdb_program_reads_every_view_during_a_run_and_after_it(built, tm
     built.pipeline("evaluation.shortlist=1").run(observer=Reader())
     seen, after = during["evaluate"], counts()
     assert (seen["n"], seen["queries"]) == (1, 28) and 0 < seen["rows_evaluate"] < after["rows_evaluate"]
-    ours = built.connect()
-    assert after == {name: ours.sql(f"SELECT count(*) FROM {name}").fetchall()[0][0] for name in after}
+    views = built.connect()
+    assert after == {name: views.sql(f"SELECT count(*) FROM {name}").fetchall()[0][0] for name in after}

@@ -42,9 +42,8 @@ def export(name, path):
             # llama.cpp rotates neighbouring dimensions, and transformers the two halves of a head.
             tensor = tensor.view(groups, 2, -1, tensor.shape[1]).transpose(1, 2).reshape(tensor.shape)
         kind = gguf.GGMLQuantizationType.Q8_0 if tensor.ndim > 1 else gguf.GGMLQuantizationType.F32
-        writer.add_tensor(
-            names.get_name(key, (".weight",)), gguf.quantize(tensor.float().numpy(), kind), raw_dtype=kind
-        )
+        values = gguf.quantize(tensor.float().numpy(), kind)
+        writer.add_tensor(names.get_name(key, (".weight",)), values, raw_dtype=kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

@@ -203,7 +203,10 @@ def up(folder, program=BIN / "mamba-vmr", **variables):
 
 @pytest.fixture(scope="module")
 def prefect_up(tmp_path_factory):
-    """The environment that reaches a running `up`, and its folder. It is stopped early, since it is never idle."""
+    """The environment that reaches a running `up`, and its folder.
+
+    Each module stops its own, since even an unused server takes processor time from the other tests.
+    """
     folder = tmp_path_factory.mktemp("up")
     with up(folder, MAMBA_VMR_DATA=str(folder / "data"), MAMBA_VMR_API_KEY=API_KEY) as (_, environment):
         yield environment, folder
