@@ -160,7 +160,11 @@ def test_an_interrupted_transcript_goes_on_without_losing_or_repeating_a_word(
 # On-screen text
 
 
-def show(path, captions, seconds, *options, size=(640, 360), background="gradients=seed=1:speed=0.03"):
+# The filter's seed does not cover its colours.
+GRADIENT = "gradients=seed=1:speed=0.03:c0=0xd9c282:c1=0xa30feb"
+
+
+def show(path, captions, seconds, *options, size=(640, 360), background=GRADIENT):
     """Each caption is a text, its start and end, its place and its height."""
     inputs, graph = ["-f", "lavfi", "-i", f"{background}:s={size[0]}x{size[1]}:r=10"], "[0]null"
     for number, (text, start_s, end_s, (x, y), height) in enumerate(captions, 1):
@@ -360,6 +364,8 @@ def test_the_pipeline_takes_both_tracks_as_subtitles(sentence, tmp_path):
     )
     project = Project.create(tmp_path, val="val.jsonl", videos="videos", extract_subtitles=["speech", "text"])
     assert project.run(f"encoder.speech_model={TINY}", until="fuse").status != "failed"
-    shown, said = project.sql("SELECT text, round(start_s) FROM subtitles ORDER BY line")
-    assert (shown, said[1]) == (("Lesson 12", 2), 12)
-    assert any(said[0].rstrip(".,") in prompt for (prompt,) in project.sql("SELECT prompt FROM prompts"))
+    (shown, shown_s), (said, said_s) = project.sql("SELECT text, start_s FROM subtitles ORDER BY line")
+    assert shown == "Lesson 12"
+    assert 2 <= shown_s <= 2.5, "text is sought in the middle of each second"
+    assert 11.5 <= said_s < 12.5
+    assert any(said.rstrip(".,") in prompt for (prompt,) in project.sql("SELECT prompt FROM prompts"))
