@@ -2,6 +2,9 @@
 
 import traceback
 
+OVER_A_LIMIT = "over a limit"
+"""The `reason` of a `RowError` for input that `limits.py` refuses."""
+
 
 class UserError(Exception):
     """A mistake in a config, a file or a command. The message names the cause."""

@@ -13,7 +13,7 @@ from av.container import InputContainer
 from av.stream import Disposition
 
 from ..base import limits
-from ..base.errors import RowError
+from ..base.errors import OVER_A_LIMIT, RowError
 
 CONTAINERS = (
     "mov,matroska,avi,mpegts,mpeg,mxf,asf,wtv,flv,live_flv,ogg,gif,dv,rm,nut,nsv,nuv,gxf,lxf,dhav,cine,r3d,ivf,"
@@ -103,7 +103,7 @@ def main_stream(container: InputContainer) -> av.VideoStream:
     stream = streams[0]
     width, height = stream.codec_context.width, stream.codec_context.height
     if width * height > limits.FRAME_PIXELS:
-        raise RowError("over a limit", f"frames of {width}x{height} are over the limit of 8192x8192")
+        raise RowError(OVER_A_LIMIT, f"frames of {width}x{height} are over the limit of 8192x8192")
     check_duration(promised_seconds(container))
     return stream
 
@@ -195,7 +195,7 @@ def is_bare(container: InputContainer) -> bool:
 def check_duration(seconds: float) -> None:
     if seconds > limits.VIDEO_SECONDS:
         hours, most_hours = seconds / 3600, limits.VIDEO_SECONDS // 3600
-        raise RowError("over a limit", f"{hours:.0f} hours is over the limit of {most_hours}")
+        raise RowError(OVER_A_LIMIT, f"{hours:.0f} hours is over the limit of {most_hours}")
 
 
 def start_seconds(container: InputContainer) -> float:

@@ -10,7 +10,7 @@ from av.video.reformatter import VideoReformatter
 from PIL import Image, ImageOps
 
 from ..base import limits
-from ..base.errors import RowError
+from ..base.errors import OVER_A_LIMIT, RowError
 from .hdr import HLG, PQ, tone_map
 
 Prepare = Callable[[Image.Image, float], np.ndarray]
@@ -86,7 +86,7 @@ def read_picture(path: Path, prepare: Prepare) -> np.ndarray:
     try:
         with Image.open(path, formats=FORMATS) as image:
             if image.width * image.height > limits.FRAME_PIXELS:
-                raise RowError("over a limit", f"{path.name} is over the limit of 8192x8192 pixels")
+                raise RowError(OVER_A_LIMIT, f"{path.name} is over the limit of 8192x8192 pixels")
             picture = _opaque(ImageOps.exif_transpose(image))
     # Pillow's readers raise all of these for a damaged file.
     except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, Image.DecompressionBombError) as error:

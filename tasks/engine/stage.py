@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
 import pyarrow as pa
 
 from ...base.errors import RowError
+from ...media.oversize import is_large_and_refused
 from ...storage.arrow import columns_of, restore_named_tuples
 from ...storage.keys import digest, state_of
 from ...storage.tables import Table, open_table, schema_of
@@ -117,10 +118,16 @@ class Stage(ABC, Generic[I, O]):
     def ask_for_file(
         self, demand: Demand, path: Path, part: Any = None, input: Any = None, subject: object = None
     ) -> str:
-        """Ask for the row of a file's content. An unreadable file gets a row too, which then fails with the cause."""
+        """Ask for the row of a file's content.
+
+        A file that is unreadable or over a limit is not hashed. It gets a row too, which then fails with the cause.
+        """
         state = file_state(path)
+        hashes = self.workspace.hashes
         try:
-            content = self.workspace.hashes.of(path)
+            content = hashes.remembered(path)
+            if content is None:
+                content = f"refused {printable(path)} {state}" if is_large_and_refused(path) else hashes.of(path)
         except OSError:
             content = f"unreadable {printable(path)}"
         return self.ask_for_content(demand, Hashed(path, state, content), part, input, subject)

@@ -1,16 +1,14 @@
 """Subtitles from files and text tracks. Parsing thousands of them is too slow to repeat in every run."""
 
-import contextlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...base import limits
 from ...base.errors import RowError, UserError
 from ...media.subtitle_files import language_code, may_count_frames
 from ...media.subtitles import Line, read_subtitles, tidy
 from .. import migrations
 from ..engine.demand import Demand
-from ..engine.stage import Result, printable
+from ..engine.stage import Result
 from .lines import Lines, LinesStage
 
 
@@ -33,11 +31,6 @@ class ReadSubtitles(LinesStage):
         return 0.003
 
     def ask_for_subtitles(self, demand: Demand, path: Path, frame_rate: float | None = None) -> str:
-        """A file over the limit gets a row that fails, without being read for its hash."""
-        with contextlib.suppress(OSError):
-            size = path.stat().st_size
-            if size > limits.SUBTITLE_BYTES:
-                return demand.add(printable(path), ["over the limit", size, printable(path)], path)
         if may_count_frames(path):
             return self.ask_for_file(demand, path, ["frame rate", frame_rate], CountedInFrames(path, frame_rate))
         return self.ask_for_file(demand, path)

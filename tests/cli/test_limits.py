@@ -1,6 +1,7 @@
 """Input past a limit is refused by the real command, under a cap that reading it would break."""
 
 import functools
+import os
 
 import numpy as np
 import pytest
@@ -49,7 +50,16 @@ def test_features_past_the_limit_are_refused(capped, tmp_path):
     (tmp_path / "features").mkdir()
     (tmp_path / "val.txt").write_text("a 0 1##a door opens\n")
     with (tmp_path / "features/a.npy").open("wb") as file:
-        np.lib.format.write_array_header_1_0(file, {"descr": "|i1", "fortran_order": False, "shape": (2**21, 512)})
-        file.truncate(file.tell() + 2**30)
+        np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": (2**29, 512)})
+        file.truncate(file.tell() + TERABYTE)
     config = Project.create(tmp_path, val="val.txt", features="features", clip_seconds=1).config
     assert "over the limit" in capped("run", config, "--only", "embed-videos", cwd=tmp_path, ok=False).stderr
+
+
+def test_a_data_sets_video_past_the_limit_is_refused(capped, tmp_path):
+    (tmp_path / "videos").mkdir()
+    (tmp_path / "val.txt").write_text("a 0 1##a door opens\n")
+    ffmpeg("-itsscale", 50000, "-i", encode(tmp_path / "plain.mp4"), "-c", "copy", video := tmp_path / "videos/a.mp4")
+    os.truncate(video, TERABYTE)
+    config = Project.create(tmp_path, val="val.txt", videos="videos").config
+    assert "over the limit of 48" in capped("run", config, "--only", "embed-videos", cwd=tmp_path, ok=False).stderr
