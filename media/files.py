@@ -133,3 +133,10 @@ def _original_names(files: list[os.DirEntry[str]]) -> set[str]:
     """What the names of these videos' proxies would contain."""
     stems = {_stem(file.name) for file in files if _suffix(file.name) in VIDEO_SUFFIXES}
     return stems | {match[1] for stem in stems if (match := ORIGINAL_NAME.fullmatch(stem))}
+
+
+def frame_files(folder: Path) -> list[Path]:
+    """In the order of the numbers in their names."""
+    visible = [file for file in folder.iterdir() if not file.name.startswith(".")]
+    files = [file for file in visible if file.suffix.lower() in FRAME_SUFFIXES]
+    return sorted(files, key=lambda file: ([int(number) for number in re.findall(r"\d+", file.stem)], file.name))

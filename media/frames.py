@@ -4,7 +4,6 @@
 """
 
 import math
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -15,7 +14,7 @@ from ..base.clock import clip_count
 from ..base.iterators import with_next
 from .containers import check_duration, open_video
 from .decoding import Decoder, Frame
-from .files import FRAME_SUFFIXES
+from .files import frame_files
 from .pictures import Painter, Prepare, read_picture
 from .shots import CONTEXT_S, with_cuts
 from .skipping import Plan, between_cuts
@@ -140,10 +139,3 @@ def sample_frames(
     for at_s in clip_middles(duration_s, clip_seconds, from_s):
         file = files[min(len(files) - 1, int(at_s * frame_rate + 1e-6))]
         yield Sample(read_picture(file, prepare), at_s, at_s - clip_seconds / 2, duration_s)
-
-
-def frame_files(folder: Path) -> list[Path]:
-    """In the order of the numbers in their names."""
-    visible = [file for file in folder.iterdir() if not file.name.startswith(".")]
-    files = [file for file in visible if file.suffix.lower() in FRAME_SUFFIXES]
-    return sorted(files, key=lambda file: ([int(number) for number in re.findall(r"\d+", file.stem)], file.name))

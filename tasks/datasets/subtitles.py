@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...base.errors import RowError, UserError
-from ...media.files import walk
+from ...media.features import FeatureSource
+from ...media.files import frame_files, walk
 from ...media.subtitle_choice import RankedFile, SubtitleChooser, files_beside
 from ...media.subtitle_files import (
     SUBTITLE_SUFFIXES,
@@ -71,31 +72,42 @@ class SubtitleChoices:
             for video in videos:
                 subtitles, path = configured.get(video), paths.get(video)
                 if isinstance(subtitles, Path):
-                    subtitles = self._choose(path, (subtitles, WANTED_LANGUAGE), durations_s.get(video))
+                    subtitles = self._choose(video, (subtitles, WANTED_LANGUAGE), durations_s.get(video))
                 elif path and not subtitles:
-                    subtitles = self._choose(path, beside.get(path), durations_s.get(video))
+                    subtitles = self._choose(video, beside.get(path), durations_s.get(video))
                 if not subtitles and self._dataset.extract_subtitles and path and path.is_file():
                     subtitles = Extracted(path)
                 subtitled[video] = Video(video.id, video.source, subtitles)
         return subtitled
 
-    def _choose(self, path: Path | None, best: RankedFile | None, annotated_s: float | None) -> Path | Cues | None:
-        """`path` is a video or a folder of frames, and `best` the subtitle file that is tried first."""
-        video = path if path and path.is_file() else None
-        if not video and not best:
+    def _choose(self, video: Video, best: RankedFile | None, duration_s: float | None) -> Path | Cues | None:
+        """`best` is the subtitle file that is tried first."""
+        path = video.source if isinstance(video.source, Path) else None
+        video_file = path if path and path.is_file() else None
+        if not video_file and not best:
             return None
-        files = [file for file in (video, best[0] if best else None) if file]
+        duration_s = duration_s or self._covered_seconds(video)
+        files = [file for file in (video_file, best[0] if best else None) if file]
         states = [(printable(file), file_state(file)) for file in files]
-        key = digest(CHOICE_VERSION, self._language, states, best[1] if best else None, annotated_s)
+        key = digest(CHOICE_VERSION, self._language, states, best[1] if best else None, duration_s)
         if key in self._cached:
             choice = Choice(*self._cached[key])
         else:
-            chooser = _DirectChooser(video, self._language)
-            choice = chooser.choice(self._files(path, best), annotated_s)
+            chooser = _DirectChooser(video_file, self._language)
+            choice = chooser.choice(self._files(path, best), duration_s)
             self.ignored += [f"{printable(file)} ({cause})" for file, cause in chooser.ignored]
             if chooser.is_lasting:
                 self._cached[key] = list(choice)
         return Path(choice.file) if choice.file else choice.cues
+
+    def _covered_seconds(self, video: Video) -> float | None:
+        """The time that its features or its folder of frames cover. A video file has a header to ask."""
+        with contextlib.suppress(UserError, OSError):  # `embed-videos` reports what cannot be read.
+            if isinstance(video.source, FeatureSource):
+                return video.source.rows() * self._dataset.clip_seconds
+            if video.source and video.source.is_dir():
+                return len(frame_files(video.source)) / self._dataset.frame_rate
+        return None
 
     def _files(self, path: Path | None, best: RankedFile | None) -> Iterator[RankedFile]:
         if best:
@@ -125,9 +137,10 @@ class _DirectChooser(SubtitleChooser):
         self.is_lasting = True
         """Whether the choice holds for as long as the video and the first file stay the same."""
 
-    def choice(self, files: Iterator[RankedFile], annotated_s: float | None) -> Choice:
+    def choice(self, files: Iterator[RankedFile], duration_s: float | None) -> Choice:
+        """`duration_s` serves if the video has no header."""
         first = list(itertools.islice(files, 1))
-        duration_s = self.header.duration_s if first and self.header else annotated_s or math.inf
+        duration_s = self.header.duration_s if first and self.header else duration_s or math.inf
         try:
             chosen = self.choose(itertools.chain(first, files), duration_s)
         except UserError:

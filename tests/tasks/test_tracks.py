@@ -355,6 +355,20 @@ def test_the_pipeline_chooses_and_moves_subtitles_as_a_library_does(tmp_path, wo
     assert ("hour", "Again", 5, 6) in project.sql(SUBTITLES)
 
 
+@pytest.mark.parametrize("source", ["features", "videos"])
+def test_cues_are_moved_for_features_and_frames_without_an_annotated_duration(tmp_path, source):
+    for folder in ("features", "videos/cut", "subtitles"):
+        (tmp_path / folder).mkdir(parents=True)
+    np.save(tmp_path / "features/cut.npy", np.ones((8, 512)))
+    for number in range(24):
+        Image.new("RGB", (8, 8)).save(tmp_path / f"videos/cut/{number}.jpg")
+    (tmp_path / "subtitles/cut.srt").write_text(write_subtitles([("Hello", 3603, 3604)], "srt"))
+    (tmp_path / "val.txt").write_text("cut 1 8##a door opens\n")
+    project = Project.create(tmp_path, val="val.txt", subtitles="subtitles", clip_seconds=1, **{source: source})
+    project.run(until="read-subtitles")
+    assert project.sql(SUBTITLES) == [("cut", "Hello", 3, 4)]
+
+
 def test_the_pipeline_takes_both_tracks_as_subtitles(sentence, tmp_path):
     (videos := tmp_path / "videos").mkdir()
     shown = show(tmp_path / "shown.mp4", [("Lesson 12", 2, 6, (60, 60), 40)], 16)
