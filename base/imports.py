@@ -1,9 +1,15 @@
-"""Imports one module of a library."""
+"""Makes importing large libraries quicker."""
 
 import functools
+import gc
 import importlib.util
 import sys
 from types import ModuleType
+
+
+def collect_garbage_seldom() -> None:
+    """Imports and a large build make millions of objects that all stay, and by default Python collects every 700."""
+    gc.set_threshold(200_000, 10, 10)
 
 
 @functools.cache

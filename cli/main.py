@@ -12,6 +12,7 @@ import typer
 
 from ..base import platform
 from ..base.errors import UserError
+from ..base.imports import collect_garbage_seldom
 from . import builds, doctor, history, library, plan, priors, search, selects, serve, study, workspace
 from .output import say
 
@@ -72,8 +73,7 @@ class _Say(logging.Handler):
 
 
 def main() -> None:
-    # Imports and a large build make millions of objects that all stay, and the default collects every 700.
-    gc.set_threshold(200_000, 10, 10)
+    collect_garbage_seldom()
     atexit.register(gc.freeze)  # Otherwise Python collects them all before it exits, which takes 0.3 s.
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     for stream in (sys.stdout, sys.stderr):

@@ -1,13 +1,13 @@
-import gc
 import os
 import shutil
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from mamba_vmr.base.imports import collect_garbage_seldom
 from support.projects import Project
 
-gc.set_threshold(200_000, 10, 10)  # As the command does: imports make millions of objects that all stay.
+collect_garbage_seldom()
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 

@@ -4,7 +4,6 @@ It ends by itself only when its parent does. `WorkerPool`, in `workers.py`, kill
 """
 
 import contextlib
-import gc
 import logging
 import os
 import pickle
@@ -15,6 +14,7 @@ from typing import Any
 
 import psutil
 
+from ...base.imports import collect_garbage_seldom
 from .executors import Interrupted
 
 
@@ -62,7 +62,7 @@ class LogToParent(logging.Handler):
 
 
 def main(parent_pid: int) -> None:
-    gc.set_threshold(200_000, 10, 10)  # Imports make millions of objects that all stay.
+    collect_garbage_seldom()
     parent = Parent()
     threading.Thread(target=_exit_when_parent_dies, args=[parent_pid], daemon=True).start()
     log = logging.getLogger("mamba_vmr")
