@@ -5,6 +5,7 @@ only makes pieces that occur in the text. So a large vocabulary stays on disk, a
 from the pieces that its texts hold. The tokens are the same.
 """
 
+import functools
 import json
 import re
 from pathlib import Path
@@ -36,6 +37,8 @@ class SavedTokenizer:
             self._pieces = feather.read_table(folder / PIECES, memory_map=True)
             self._merges = np.load(folder / MERGES, mmap_mode="r")
             self._longest_piece = int(self._pieces.schema.metadata[b"longest"])
+        # A query is encoded twice: for its vector, and to see whether it was cut.
+        self._tokenizer_for = functools.lru_cache(maxsize=1)(self._build_tokenizer)
 
     @staticmethod
     def save(tokenizer: Tokenizer, folder: Path) -> None:
@@ -47,11 +50,11 @@ class SavedTokenizer:
         (folder / DESCRIPTION).write_text(json.dumps(description), "utf-8")
 
     def encode(self, texts: list[str]) -> list[Encoding]:
-        tokenizer = self._tokenizer_for(texts) if self._is_large else self._tokenizer
+        tokenizer = self._tokenizer_for(frozenset(texts)) if self._is_large else self._tokenizer
         return tokenizer.encode_batch(texts)
 
-    def _tokenizer_for(self, texts: list[str]) -> Tokenizer:
-        substrings = pa.array(self._substrings(texts), pa.string())
+    def _build_tokenizer(self, texts: frozenset[str]) -> Tokenizer:
+        substrings = pa.array(self._substrings(list(texts)), pa.string())
         is_needed = pc.is_in(self._pieces["piece"], substrings)  # pyright: ignore[reportAttributeAccessIssue]
         needed = self._pieces.filter(is_needed).to_pydict()
         piece_by_id = dict(zip(needed["id"], needed["piece"], strict=True))

@@ -19,7 +19,7 @@ from filelock import FileLock
 from .exported import Exported, is_settled, lock_file
 from .hub import Model, changed_ns
 
-EXPORT_VERSION = 1
+EXPORT_VERSION = 2
 FEW_TEXTS = 32
 """A GPU repays loading the library only for more texts than this."""
 

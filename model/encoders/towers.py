@@ -74,7 +74,12 @@ class OpenClip:
 
     @functools.cached_property
     def text(self) -> nn.Module:
+        from open_clip.transformer import Attention
+
         tower = getattr(self._model, "text", self._model).to(self.device)
+        for layer in tower.modules():
+            if isinstance(layer, Attention):
+                layer.register_forward_pre_hook(_as_self_attention, with_kwargs=True)
         return _Vectors(tower, lambda _tower, ids, _mask: self._model.encode_text(ids))
 
     def plain_tokenizer(self) -> tuple[Tokenizer, str]:
@@ -189,6 +194,16 @@ class _MappedWeights(torch.overrides.TorchFunctionMode):
         if name == "copy_":
             target.data = args[1].to(target.dtype).expand_as(target).contiguous()
         return target
+
+
+def _as_self_attention(_layer: nn.Module, args: tuple, kwargs: dict[str, Any]) -> tuple[tuple, dict[str, Any]] | None:
+    """open_clip passes a layer's input as its keys and values too, so that the layer splits its weights in three.
+
+    An export would copy them in every call, which takes a third of the time for one text.
+    """
+    if args and kwargs.get("k_x") is args[0] and kwargs.get("v_x") is args[0]:
+        return args, kwargs | {"k_x": None, "v_x": None}
+    return None
 
 
 @contextlib.contextmanager

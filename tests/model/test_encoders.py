@@ -4,6 +4,7 @@ import shutil
 
 import av
 import numpy as np
+import onnx
 import open_clip
 import pytest
 import torch
@@ -101,6 +102,13 @@ def test_siglip_2_sees_the_whole_frame_and_reads_other_languages():
     pictures = encoder.embed_images(np.stack([encoder.prepare(frame) for frame in frames]))
     for texts in (["a red rectangle", "a blue rectangle"], ["красный прямоугольник", "синий прямоугольник"]):
         assert (pictures @ encoder.embed_texts(texts).T).argmax(1).tolist() == [0, 1]
+
+
+def test_the_export_copies_no_weights_in_a_call():
+    graph = onnx.load(ready(PictureEncoder, SIGLIP).export_folder / exported.GRAPH, load_external_data=False).graph
+    weights = {weight.name for weight in graph.initializer}
+    splits = [node for node in graph.node if node.op_type.startswith("Split")]
+    assert splits and not any(node.input[0] in weights for node in splits)
 
 
 def test_a_large_vocabulary_read_in_part_gives_the_whole_ones_tokens():
