@@ -4,7 +4,7 @@ import functools
 import html
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -71,8 +71,13 @@ class PictureEncoder(TextEncoder):
         model_bytes = sum(file.stat().st_size for file in self.folder.iterdir() if file.is_file())
         return model_bytes > SMALL_MODEL_BYTES and self.device() == "cpu"
 
-    def embed_texts(self, texts: Sequence[str]) -> np.ndarray:
-        return self.embed([CONTROL_TOKEN.sub("< ", html.unescape(text)) for text in texts])
+    def embed_texts(self, texts: Sequence[str], known: Mapping[str, np.ndarray] | None = None) -> np.ndarray:
+        """The vectors in `known` are not computed again."""
+        vectors = dict(known or {})
+        new_texts = [text for text in dict.fromkeys(texts) if text not in vectors]
+        new_vectors = self.embed([CONTROL_TOKEN.sub("< ", html.unescape(text)) for text in new_texts])
+        vectors.update(zip(new_texts, new_vectors, strict=True))
+        return np.array([vectors[text] for text in texts], np.float32).reshape(-1, self.width)
 
     def are_cut(self, texts: Sequence[str]) -> list[bool]:
         """Which of `texts` are longer than the model reads."""

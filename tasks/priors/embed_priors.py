@@ -126,10 +126,7 @@ def storyboards(
 ) -> list[np.ndarray]:
     """The text vector of each event. A fragment such as "she smiles" is blended with the clause that it came from."""
     texts = [text for events in queries for event in events for text in (event.text, event.clause or event.text)]
-    vectors = dict(known or {})
-    new_texts = [text for text in dict.fromkeys(texts) if text not in vectors]
-    vectors.update(zip(new_texts, clip.embed_texts(new_texts), strict=True))
-    steps = np.stack([vectors[text] for text in texts]).reshape(-1, 2, clip.width).sum(1)
+    steps = clip.embed_texts(texts, known).reshape(-1, 2, clip.width).sum(1)
     steps /= np.linalg.norm(steps, axis=1, keepdims=True)
     return np.split(steps, np.cumsum([len(events) for events in queries])[:-1])
 

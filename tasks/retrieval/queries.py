@@ -21,7 +21,7 @@ from ..priors.embed_priors import storyboards
 from ..priors.render import Render
 from ..priors.sources import check_searchable, rendered_prior
 from ..text.embed_text import embed_texts, query_texts
-from .rewording import with_rewordings
+from .rewording import ablated_texts, with_rewordings
 
 
 def embed_query(
@@ -42,9 +42,14 @@ def embed_query(
     if prior is None and settings.prior.is_rendered:
         Render(settings, workspace).check()
         prior = rendered_prior(_render_prompt(text, events, settings, workspace), settings, workspace)
-    (embedded,) = embed_texts([(texts, True, has_lines)], settings, workspace)
+
+    # Each pass through the encoder has a fixed cost, so the ablations share that of the query.
+    ablated = ablated_texts(texts[1:], settings)
+    groups = [(texts, True, has_lines), (ablated, False, False)]
+    embedded, embedded_ablations = embed_texts(groups, settings, workspace)
+    known_vectors = dict(zip(texts, embedded.vectors, strict=False))
+    known_vectors.update(zip(ablated, embedded_ablations.vectors, strict=True))
     if prior is None and settings.prior.source == "storyboard":
-        known_vectors = dict(zip(texts, embedded.vectors, strict=False))
         (prior,) = storyboards([events], picture_encoder(settings, workspace), known_vectors)
 
     # An empty text must match no line.
@@ -55,7 +60,7 @@ def embed_query(
         sentences=sentences.astype(np.float16),
         prior=None if prior is None else prior.astype(np.float16),
     )
-    return with_rewordings(EmbeddedQuery(text, texts[1:], arrays, examples), settings, workspace)
+    return with_rewordings(EmbeddedQuery(text, texts[1:], arrays, examples), settings, workspace, known_vectors)
 
 
 def _ask_language_model(stage: LanguageStage, function: Callable[[Any], Any], input: Any) -> Any:

@@ -2,7 +2,9 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+
+import numpy as np
 
 from ...base.quotes import quoted
 from ...model.retrieval.calibration import Calibration
@@ -14,24 +16,33 @@ from ..engine.settings import Settings
 from ..language.verbs import AUXILIARIES, Word, count_verbs, parse
 
 WORDS_OF_A_LONE_EVENT = 3
-"""Each word costs one more pass through the text encoder. With this many, a search takes about twice as long."""
+"""Each word costs one more text to encode. With this many, a search takes about twice as long."""
 WORDS_OF_A_CHAINED_EVENT = 2
 MODIFIER_TAGS = ("JJ", "CD")
 """Penn Treebank tags, or their beginnings: adjectives and numbers."""
 CONTENT_TAGS = (*MODIFIER_TAGS, "NN", "VB")
 
 
-def with_rewordings(query: EmbeddedQuery, settings: Settings, workspace: Workspace) -> EmbeddedQuery:
-    """They are cheap beside a search, so they are never stored."""
+def with_rewordings(
+    query: EmbeddedQuery, settings: Settings, workspace: Workspace, known: Mapping[str, np.ndarray] | None = None
+) -> EmbeddedQuery:
+    """They are never stored. `known` may hold the picture encoder's vectors of `ablated_texts`."""
     if _weighs_words(settings.encoder.model):
         actions = [text for text in query.texts if count_verbs(text)]
         ablations = ablations_of(query.events)
-        vectors = picture_encoder(settings, workspace).embed_texts([ablation.text for ablation in ablations])
+        vectors = picture_encoder(settings, workspace).embed_texts([ablation.text for ablation in ablations], known)
         query = dataclasses.replace(query, actions=actions, ablations=ablations, ablation_vectors=vectors)
     spoken = [as_spoken(text) for text in query.texts]
     if spoken != query.texts and query.arrays.sentences.any():
         query = dataclasses.replace(query, spoken_vectors=sentence_encoder(settings, workspace).embed(spoken))
     return query
+
+
+def ablated_texts(events: Sequence[str], settings: Settings) -> list[str]:
+    """The texts that `with_rewordings` gives to the picture encoder."""
+    if not _weighs_words(settings.encoder.model):
+        return []
+    return [ablation.text for ablation in ablations_of(events)]
 
 
 def ablations_of(events: Sequence[str]) -> list[Ablation]:

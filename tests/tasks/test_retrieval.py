@@ -1,12 +1,15 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 from mamba_vmr.model.retrieval import calibration
 from mamba_vmr.model.retrieval.words import WordIndex
 from mamba_vmr.search import Library
 from mamba_vmr.search.settings import ENCODER
+from mamba_vmr.tasks.engine.encoders import picture_encoder
 from mamba_vmr.tasks.pipeline.predict import prediction_pipeline, write_predictions
+from mamba_vmr.tasks.retrieval.queries import embed_query
 from mamba_vmr.tasks.retrieval.rewording import ablations_of
 from support.projects import computed
 
@@ -84,6 +87,18 @@ def test_content_words_are_left_out_one_at_a_time(events, expected):
 def test_of_a_long_event_its_colours_numbers_and_last_words_are_checked():
     ablations = ablations_of(["six people in red coats sit at a table on the patio"])
     assert [ablation.word for ablation in ablations] == ["six", "red", "patio"]
+
+
+def test_a_query_and_its_ablations_share_one_pass_through_the_encoder(tmp_path, monkeypatch):
+    library = Library(tmp_path, workers=0)
+    encoder = picture_encoder(library.settings, library.workspace)
+    expected = encoder.embed(["a brown horse jumps", "a horse jumps", "a brown jumps", "a brown horse"])
+    assert encoder.neutral.any()
+    passes, embed = [], encoder.embed
+    monkeypatch.setattr(encoder, "embed", lambda texts: passes.append(texts) or embed(texts))
+    query = embed_query("a brown horse jumps", None, False, library.settings, library.workspace)
+    assert len([texts for texts in passes if texts]) == 1
+    np.testing.assert_allclose([query.vectors[0], *query.ablation_vectors], expected, atol=1e-3)
 
 
 def test_a_real_near_miss_scores_lower_than_the_truth_and_names_its_wrong_word(data, tmp_path):
