@@ -29,6 +29,7 @@ NAMES = [
     "workers",
     "indexing",
     "serve",
+    "warm_search",
     "scale",
     "archive",
     "files",

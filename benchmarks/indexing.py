@@ -3,7 +3,6 @@
 `MAMBA_VMR_BENCHMARK_RELEASE` is the earlier release's `mamba-vmr`. Otherwise it needs what `workers` needs.
 """
 
-import os
 import tempfile
 from pathlib import Path
 
@@ -11,15 +10,12 @@ import numpy as np
 from mamba_vmr.search import Library
 
 from .labelled import Span, takes
-from .measure import COMMAND, real_data, report
+from .measure import COMMAND, earlier_release, real_data, report
 from .workers import index, link_videos, warm_up
 
 
 def main(work: Path) -> None:
-    release = os.environ.get("MAMBA_VMR_BENCHMARK_RELEASE")
-    if not release:
-        print("not measured: set MAMBA_VMR_BENCHMARK_RELEASE to an earlier release's mamba-vmr")
-        return
+    release = earlier_release(work)
     with tempfile.TemporaryDirectory(dir=work) as name:
         folder = Path(name)
         videos = folder / "videos"

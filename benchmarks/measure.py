@@ -1,6 +1,7 @@
 """Timing, memory and printing for all benchmarks."""
 
 import os
+import shlex
 import statistics
 import subprocess
 import sys
@@ -53,3 +54,15 @@ def real_data() -> Path:
         print("not measured: set MAMBA_VMR_TEST_DATA to the folder of real data")
         sys.exit(0)
     return Path(folder).resolve()
+
+
+def earlier_release(work: Path) -> str:
+    """Its `mamba-vmr`, with a folder of its own for exported models. Each release would delete those of the other."""
+    if not (program := os.environ.get("MAMBA_VMR_BENCHMARK_RELEASE")):
+        print("not measured: set MAMBA_VMR_BENCHMARK_RELEASE to an earlier release's mamba-vmr")
+        sys.exit(0)
+    command = shlex.join(["env", f"HF_ASSETS_CACHE={work / 'release-assets'}", program])
+    script = work / "earlier-release"
+    script.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+    script.chmod(0o755)
+    return str(script)

@@ -61,9 +61,11 @@ def archive(work: Path) -> Path:
 
 
 @contextlib.contextmanager
-def serving(folder: Path, workspace: Path | str) -> Iterator[tuple[httpx.Client, psutil.Process]]:
+def serving(
+    folder: Path, workspace: Path | str, program: str = COMMAND
+) -> Iterator[tuple[httpx.Client, psutil.Process]]:
     line = [
-        COMMAND,
+        program,
         "serve",
         str(folder),
         "--workspace",
