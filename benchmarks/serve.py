@@ -21,7 +21,7 @@ import httpx
 import psutil
 from mamba_vmr.tasks.engine.children import free_port
 
-from .measure import COMMAND, real_data, report
+from .measure import COMMAND, real_data, report, seconds
 
 TOKEN = "benchmark"
 QUERIES = ["a dragon flies", "a woman walks in the snow", "a robot hand", "a bridge over a canal", "a rocket lifts off"]
@@ -104,15 +104,15 @@ def search(api: httpx.Client, query: str, **options: str) -> list[dict]:
     return api.get("search", params={"q": query, "top": 24} | options).raise_for_status().json()
 
 
-def search_ms(api: httpx.Client) -> float:
-    """The median of queries that it has not seen."""
-    times = []
-    for query in QUERIES * 6:
-        started = time.perf_counter()
-        search(api, f"{query} {random.randrange(10**6)}")
-        times.append(1000 * (time.perf_counter() - started))
-        time.sleep(0.1)
-    return statistics.median(times)
+def search_ms(api: httpx.Client, query: str) -> float:
+    time.sleep(0.1)  # The threads of the last search come to rest.
+    return 1000 * seconds(lambda: search(api, query), repeats=1, warm=False)
+
+
+def median_search_ms(api: httpx.Client) -> float:
+    """Of queries that it has not seen."""
+    new_queries = [f"{query} {random.randrange(10**6)}" for query in QUERIES * 6]
+    return statistics.median(search_ms(api, query) for query in new_queries)
 
 
 def first_results(work: Path) -> None:
@@ -137,7 +137,7 @@ def new_file(api: httpx.Client, folder: Path) -> None:
 
 
 def searches_under_load(api: httpx.Client, work: Path) -> None:
-    idle_ms, video, is_done = search_ms(api), search(api, QUERIES[2], exclude="*.mp4")[0]["video_id"], False
+    idle_ms, video, is_done = median_search_ms(api), search(api, QUERIES[2], exclude="*.mp4")[0]["video_id"], False
 
     def thumbnails() -> None:
         while not is_done:
@@ -146,10 +146,10 @@ def searches_under_load(api: httpx.Client, work: Path) -> None:
     with ThreadPoolExecutor(3) as page:
         for _ in range(3):
             page.submit(thumbnails)
-        thumbnails_ms, is_done = search_ms(api), True
+        thumbnails_ms, is_done = median_search_ms(api), True
     api.post("folders", json={"path": str(archive(work))})
     until(lambda: (api.get("status").json()["working"] or {}).get("share"))
-    indexing_ms = search_ms(api)
+    indexing_ms = median_search_ms(api)
     api.delete("folders", params={"path": str(archive(work))})
     until(lambda: is_idle(api))
     ratios = {"while_indexing": indexing_ms / idle_ms, "while_thumbnails_load": thumbnails_ms / idle_ms}

@@ -199,7 +199,7 @@ class _MappedWeights(torch.overrides.TorchFunctionMode):
 def _as_self_attention(_layer: nn.Module, args: tuple, kwargs: dict[str, Any]) -> tuple[tuple, dict[str, Any]] | None:
     """open_clip passes a layer's input as its keys and values too, so that the layer splits its weights in three.
 
-    An export would copy them in every call, which takes a third of the time for one text.
+    An export would copy them in every call, which takes a fifth of the time for one text.
     """
     if args and kwargs.get("k_x") is args[0] and kwargs.get("v_x") is args[0]:
         return args, kwargs | {"k_x": None, "v_x": None}

@@ -140,7 +140,10 @@ class _DirectChooser(SubtitleChooser):
     def choice(self, files: Iterator[RankedFile], duration_s: float | None) -> Choice:
         """`duration_s` serves if the video has no header."""
         first = list(itertools.islice(files, 1))
-        duration_s = self.header.duration_s if first and self.header else duration_s or math.inf
+        if first and self.header:
+            duration_s = self.header.duration_s
+        elif not duration_s:
+            duration_s = math.inf
         try:
             chosen = self.choose(itertools.chain(first, files), duration_s)
         except UserError:

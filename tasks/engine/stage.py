@@ -125,9 +125,12 @@ class Stage(ABC, Generic[I, O]):
         state = file_state(path)
         hashes = self.workspace.hashes
         try:
-            content = hashes.remembered(path)
-            if content is None:
-                content = f"refused {printable(path)} {state}" if is_large_and_refused(path) else hashes.of(path)
+            if known_hash := hashes.remembered(path):
+                content = known_hash
+            elif is_large_and_refused(path):
+                content = f"refused {printable(path)} {state}"
+            else:
+                content = hashes.of(path)
         except OSError:
             content = f"unreadable {printable(path)}"
         return self.ask_for_content(demand, Hashed(path, state, content), part, input, subject)
